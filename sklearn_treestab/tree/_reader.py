@@ -1,0 +1,73 @@
+"""What the package needs to know about one library's models."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sklearn_treestab._data import Array
+from sklearn_treestab.tree._nodes import Nodes
+
+
+class UnreadableTreeError(ValueError):
+    """A model has regions, but its tests cannot be put in the user's terms."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """One model of an ensemble."""
+
+    model: Any
+    #: The ensemble's columns that the member sees; None for all of them.
+    columns: Array | None = None
+    #: The labels behind the member's integer classes; None if it has the labels.
+    classes: Array | None = None
+    #: Whether it predicts the target itself, and not a correction to other members.
+    predicts_target: bool = True
+
+
+class Reader:
+    """Reads one family of models. Every ``model`` is bare: no wrapper is around it.
+
+    A reader of single trees implements ``leaves`` and ``nodes``. A reader of
+    ensembles implements ``members``, and either ``leaves`` or ``member_rows``.
+    """
+
+    kind: Literal["tree", "ensemble", "clusterer"] = "tree"
+
+    def accepts(self, model: Any) -> bool:
+        """Say whether the model, fitted or not, is of this family."""
+        raise NotImplementedError
+
+    def leaves(self, model: Any, X: Any) -> Array | None:
+        """Route rows as the model does: (n_rows,), or (n_rows, n_members).
+
+        An ensemble that leaves the routing to its members returns None.
+        """
+        return None
+
+    def nodes(self, model: Any) -> Nodes:
+        """Return a single tree, in the model's own columns."""
+        raise NotImplementedError
+
+    def predictions_at(self, model: Any, leaves: Array) -> Array:
+        """Return what a single tree predicts at the leaves with these ids."""
+        nodes = self.nodes(model)
+        by_id = nodes.leaves[nodes.ids[nodes.leaves].argsort()]
+        return nodes.predictions(by_id[nodes.ids[by_id].searchsorted(leaves)])
+
+    def probabilities_at(self, model: Any, leaves: Array) -> Array:
+        """Return a single tree's class probabilities at the leaves with these ids."""
+        raise NotImplementedError
+
+    def members(self, model: Any) -> list[Member]:
+        """List an ensemble's models."""
+        raise NotImplementedError
+
+    def member_rows(self, model: Any, X: Any) -> Any:
+        """Check rows against an ensemble, and convert them for its members."""
+        raise NotImplementedError
+
+    def training_rows(self, model: Any) -> float | None:
+        """Say how many rows the model was fitted on, if it shows that."""
+        return None

@@ -1,0 +1,229 @@
+"""The library-neutral tree."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from sklearn_treestab._data import Array
+from sklearn_treestab.tree._conditions import format_prediction
+from sklearn_treestab.tree._json import read_json, write_json
+from sklearn_treestab.tree._nested import read_nested, write_nested
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._routing import route
+from sklearn_treestab.tree._text import leaf_conditions, outline
+
+
+class Tree:
+    """An immutable decision tree, whichever library grew it.
+
+    Get one from :func:`as_tree`, :func:`as_trees`, :meth:`from_nested` or
+    :meth:`from_json`; the constructor is not public. A test is a numeric cut, or
+    a split of categories into any number of branches. ``print(tree)`` shows one
+    line per branch, with each leaf's prediction and training weight.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import as_tree
+    >>> iris = load_iris(as_frame=True)
+    >>> model = DecisionTreeClassifier(max_depth=2, random_state=0)
+    >>> model = model.fit(iris.data, iris.target_names[iris.target])
+    >>> print(as_tree(model))
+    petal width (cm) <= 0.8: setosa (50)
+    petal width (cm) > 0.8
+    |   petal width (cm) <= 1.75: versicolor (54)
+    |   petal width (cm) > 1.75: virginica (46)
+    >>> as_tree(model).rules()[1]
+    'if 0.8 < petal width (cm) <= 1.75 then versicolor'
+    """
+
+    __slots__ = ("_nodes",)
+    _nodes: Nodes
+
+    def __init__(self, nodes: Nodes) -> None:
+        if not isinstance(nodes, Nodes):
+            raise TypeError(
+                "Tree has no public constructor. Use as_tree(model), "
+                "Tree.from_nested(spec) or Tree.from_json(text)."
+            )
+        object.__setattr__(self, "_nodes", nodes)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("A Tree is immutable.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tree, (self._nodes,)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tree) and self._nodes.same_as(other._nodes)
+
+    def __hash__(self) -> int:
+        return hash((self._nodes.parent.tobytes(), self._nodes.feature.tobytes()))
+
+    def __str__(self) -> str:
+        return outline(self._nodes)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Tree: {self.n_nodes} nodes, {self.n_leaves} leaves, depth {self.depth}>"
+        )
+
+    @property
+    def n_nodes(self) -> int:
+        """The number of tests and leaves."""
+        return len(self._nodes)
+
+    @property
+    def n_leaves(self) -> int:
+        """The number of leaves, empty ones included."""
+        return len(self._nodes.leaves)
+
+    @property
+    def depth(self) -> int:
+        """The number of tests on the longest path."""
+        return int(self._nodes.depths.max())
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The names of the features. Unnamed ones are ``x0``, ``x1`` and so on."""
+        return self._nodes.feature_names
+
+    @property
+    def classes(self) -> Array | None:
+        """The class labels, or None for a regression tree."""
+        return self._nodes.classes
+
+    def apply(self, X: Any) -> Array:
+        """Return the id of the leaf that each row reaches.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+            Rows in the user's own columns and units. The columns of a dataframe
+            are found by name, and those of an array by position.
+
+        Returns
+        -------
+        ids : ndarray of shape (n_rows,)
+            The ids that the tree's model gives its leaves. A tree that was built
+            by :meth:`from_nested` numbers all its nodes in preorder.
+        """
+        return self._nodes.ids[route(self._nodes, X)]
+
+    def predict(self, X: Any) -> Array:
+        """Return the label or the value of the leaf that each row reaches.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+            Rows, as for :meth:`apply`.
+
+        Returns
+        -------
+        predictions : ndarray of shape (n_rows,)
+            One prediction per row.
+        """
+        return self._nodes.predictions(route(self._nodes, X))
+
+    def rules(self, *, show_missing: bool | None = None) -> list[str]:
+        """Write one rule per leaf, from left to right.
+
+        The tests on a path are merged into one interval, or one set of
+        categories, per feature.
+
+        Parameters
+        ----------
+        show_missing : bool, default=None
+            Whether rules say where missing values go. By default they do for the
+            features where the model shows that it expects them. A scikit-learn
+            tree that sends all of a feature's missing values to the larger child
+            leaves no sign of having seen any, so pass True if the data has gaps.
+
+        Returns
+        -------
+        rules : list of str
+            Rules such as ``"if 2 < age <= 7 and color = red then yes"``.
+        """
+        nodes = self._nodes
+        if len(nodes) == 1:
+            return [f"always {format_prediction(nodes, 0)}"]
+        everything = range(len(nodes.feature_names) if show_missing else 0)
+        conditions = leaf_conditions(
+            nodes, None if show_missing is None else everything
+        )
+        return [
+            f"if {condition} then {format_prediction(nodes, leaf)}"
+            for leaf, condition in zip(nodes.leaves, conditions, strict=True)
+        ]
+
+    @classmethod
+    def from_nested(
+        cls,
+        spec: Mapping[str, Any],
+        *,
+        feature_names: Sequence[str] | None = None,
+        max_nodes: int = 200_000,
+    ) -> Tree:
+        """Build a tree from nested dicts.
+
+        Parameters
+        ----------
+        spec : dict
+            The root. A node is a numeric test ``{"feature": name, "threshold": x,
+            "children": [at_most_x, above_x]}``, a categorical test ``{"feature":
+            name, "branches": [[category, ...], ...], "children": [...]}``, or a
+            leaf ``{"label": label, "weight": w}``. A regression leaf has ``"value"``
+            in place of ``"label"``. Missing values and unlisted categories take the
+            heaviest branch, unless ``"missing"`` or ``"unseen"`` names another.
+        feature_names : list of str, default=None
+            All columns of the data, in order. With them, the tree can read arrays
+            as well as dataframes.
+        max_nodes : int, default=200_000
+            Refuse a tree with more nodes than this.
+
+        Returns
+        -------
+        tree : Tree
+            The tree.
+        """
+        return cls(read_nested(spec, feature_names, max_nodes))
+
+    def to_nested(self) -> dict[str, Any]:
+        """Write the tree as the nested dicts that :meth:`from_nested` reads.
+
+        Returns
+        -------
+        spec : dict
+            The root node.
+        """
+        return write_nested(self._nodes)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, *, max_size: int = 50_000_000) -> Tree:
+        """Load a tree that :meth:`to_json` wrote, in this release or an earlier one.
+
+        Parameters
+        ----------
+        text : str or bytes
+            The JSON document.
+        max_size : int, default=50_000_000
+            Refuse a document with more characters than this.
+
+        Returns
+        -------
+        tree : Tree
+            A tree equal to the one that was stored.
+        """
+        return cls(read_json(text, max_size))
+
+    def to_json(self) -> str:
+        """Write the tree as flat JSON with a format version.
+
+        Returns
+        -------
+        text : str
+            A document that every later release can load.
+        """
+        return write_json(self._nodes)
