@@ -53,7 +53,7 @@ class DecisionTreeReader(Reader):
         is_test = tree.children_left[order] >= 0
         feature = np.where(is_test, tree.feature[order], LEAF)
         names, named = input_names(model)
-        _refuse_categorical(model, feature[is_test], names)
+        _refuse_categorical(model, feature[is_test])
         threshold = np.where(is_test, tree.threshold[order], np.nan)
         bound, resolution = float32_bounds(threshold)
         missing_left = tree.missing_go_to_left[order].astype(bool)
@@ -99,15 +99,14 @@ class DecisionTreeReader(Reader):
         return model.tree_.n_node_samples[0]
 
 
-def _refuse_categorical(model: Any, used: Array, names: tuple[str, ...]) -> None:
+def _refuse_categorical(model: Any, used: Array) -> None:
     is_categorical = getattr(model, "is_categorical_", None)
     if is_categorical is not None and is_categorical[used].any():
-        name = names[used[is_categorical[used]][0]]
         raise UnreadableTreeError(
-            f"model has a native categorical split on {name!r}, and scikit-learn does "
-            "not publish which categories go where. leaf_ids and the region and "
-            "prediction measures work; for rules and structure, encode the column "
-            "in a pipeline with OneHotEncoder or OrdinalEncoder."
+            "model has native categorical splits, and scikit-learn does not publish "
+            "which categories go where. leaf_ids and the region and prediction "
+            "measures work; for rules and structure, encode the categories in a "
+            "pipeline with OneHotEncoder or OrdinalEncoder."
         )
 
 

@@ -270,5 +270,5 @@ def test_native_categorical_splits_are_never_read_as_numbers(kind):
     model = kind(categorical_features="from_dtype", random_state=0)
     model.fit(X, X.color.isin(["a", "c"]))
     assert np.array_equal(leaf_ids(model, X), model.apply(X))
-    with pytest.raises(ValueError, match="categorical split on 'color'"):
+    with pytest.raises(ValueError, match="native categorical splits"):
         as_trees(model)

@@ -1,0 +1,24 @@
+"""Pure functions from partitions, predictions and trees to numbers."""
+
+from sklearn_treestab.metrics._measures import get_measure_names
+from sklearn_treestab.metrics._pairwise import pairwise_regions, pairwise_stability
+from sklearn_treestab.metrics._regions import (
+    adjusted_region_score,
+    expected_region_compatibility,
+    labeled_region_compatibility,
+    region_agreement,
+    region_compatibility,
+    region_stability,
+)
+
+__all__ = [
+    "adjusted_region_score",
+    "expected_region_compatibility",
+    "get_measure_names",
+    "labeled_region_compatibility",
+    "pairwise_regions",
+    "pairwise_stability",
+    "region_agreement",
+    "region_compatibility",
+    "region_stability",
+]

@@ -1,0 +1,87 @@
+"""Region ids and labels as small integers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from sklearn_treestab._data import Array, missing_mask, require_rows
+
+#: Work on many pairs is done in blocks of about this many rows, to stay in cache.
+_BLOCK = 2**17
+
+
+def compact(codes: Array, count: int) -> Array:
+    """Store codes from ``range(count)`` in as few bytes as will do."""
+    kind = np.uint8 if count <= 2**8 else np.uint16 if count <= 2**16 else np.int32
+    return codes.astype(kind, copy=False)
+
+
+def encode(values: Array) -> tuple[Array, Array]:
+    """Return the distinct values in order, and each row's position among them."""
+    if values.dtype.kind in "iu":
+        values = np.ascontiguousarray(values)
+        low, high = int(values.min()), int(values.max())
+        if low >= 0 and high < 4 * len(values) + 1024:  # no need to sort
+            values = values.astype(np.intp, copy=False)
+            present = np.zeros(high + 1, dtype=bool)
+            present[values] = True
+            distinct = np.flatnonzero(present)
+            return distinct, compact(present.cumsum() - 1, len(distinct))[values]
+    if values.dtype != object:
+        distinct, codes = np.unique(values, return_inverse=True)
+        return distinct, compact(codes, len(distinct))
+    items = values.tolist()
+    try:
+        ordered = sorted(set(items))
+    except TypeError:  # a mixture of types has no order of its own
+        ordered = sorted(set(items), key=repr)
+    positions = {value: position for position, value in enumerate(ordered)}
+    codes = np.fromiter(map(positions.__getitem__, items), np.intp, len(items))
+    return np.fromiter(ordered, object, len(ordered)), compact(codes, len(ordered))
+
+
+def check_ids(values: Any, name: str) -> Array:
+    """Return the user's region ids or labels as an array with one per row."""
+    require_rows(values, name)
+    array = np.asarray(values)
+    if array.dtype.kind in "US" and isinstance(values, (list, tuple)):
+        array = np.asarray(values, dtype=object)  # keeps NaN from becoming "nan"
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise ValueError(
+            f"{name} must have one entry per row; got shape {array.shape}. "
+            "Pass one column at a time, or see pairwise_regions."
+        )
+    if array.dtype.kind not in "iub" and missing_mask(array).any():
+        raise ValueError(
+            f"{name} has NaN or None, but every row needs a value. "
+            "Drop those rows, or give them a value of their own."
+        )
+    return array
+
+
+def align(vocabularies: Sequence[Array]) -> tuple[Array, list[Array]]:
+    """Return the union of label sets, and where each set's labels stand in it."""
+    union, codes = encode(np.concatenate([v.astype(object) for v in vocabularies]))
+    return union, np.split(codes, np.cumsum([len(v) for v in vocabularies])[:-1])
+
+
+def blocks(pairs: Array, row_size: int) -> Iterator[tuple[int, Array, Array]]:
+    """Yield one model, a few of its partners, and those pairs' places in ``pairs``."""
+    order = np.argsort(pairs[:, 0], kind="stable")
+    step = max(1, _BLOCK // row_size)
+    for group in np.split(order, np.flatnonzero(np.diff(pairs[order, 0])) + 1):
+        for start in range(0, len(group), step):
+            places = group[start : start + step]
+            yield int(pairs[places[0], 0]), pairs[places, 1], places
+
+
+def rows_of(arrays: Sequence[Array], chosen: Array) -> Array:
+    """Stack the chosen arrays, without a copy where there is one."""
+    if len(chosen) == 1:
+        return arrays[chosen[0]][np.newaxis]
+    return np.array([arrays[index] for index in chosen.tolist()])
