@@ -1,0 +1,90 @@
+"""Time the two learners beside Weka's J48 and R's ``party::ctree``.
+
+Run ``python -m benchmarks.learners``. Every time is the best of repeated fits from a
+dataframe in memory, so start-up, reading and Java's warm-up are left out. A program
+that is not installed gets a dash; ``WEKA_JAR`` says where Weka is.
+"""
+
+import argparse
+import time
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import uci
+from benchmarks.learners_drivers import Job, installed, run
+from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
+
+LEARNERS = {"weka": C45Classifier, "r": ConditionalInferenceTreeClassifier}
+SMALL_SETS = ["iris", "labor", "soybean", "vowel"]
+
+
+def generated(n_rows, gaps):
+    """Return ten numeric and five nominal columns, and three noisy classes."""
+    rng = np.random.default_rng(0)
+    slopes, effects = rng.normal(size=(10, 3)), rng.normal(size=(5, 6, 3))
+    numbers, codes = rng.normal(size=(n_rows, 10)), rng.integers(6, size=(5, n_rows))
+    scores = numbers @ slopes + rng.gumbel(size=(n_rows, 3))
+    X = pd.DataFrame(numbers).add_prefix("n")
+    for place, (effect, column) in enumerate(zip(effects, codes, strict=True)):
+        scores += effect[column]
+        X[f"c{place}"] = pd.Categorical(column)
+    y = pd.Series(scores.argmax(axis=1), dtype="category")
+    return X.mask(rng.random(X.shape) < gaps), y
+
+
+def best_time(model, X, y, budget):
+    """Fit for ``budget`` seconds, and twice unless that takes very long."""
+    times = []
+    while not times or sum(times) < budget * (10 if len(times) < 2 else 1):
+        start = time.perf_counter()
+        model.fit(X, y)
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def compare(program, sets, budget):
+    """Print one learner's table, and return our times."""
+    jobs = [Job(X, y, X[:1]) for X, y in sets.values()]
+    results = run(program, jobs, budget) if installed(program) else [None] * len(jobs)
+    model = LEARNERS[program]()
+    print(f"\n{type(model).__name__} beside {program.capitalize()}")
+    print(f"{'set':22}{'rows':>8}{'ours ms':>10}{'theirs ms':>11}{'ratio':>7}  leaves")
+    times = {}
+    for name, job, result in zip(sets, jobs, results, strict=True):
+        times[name] = ours = best_time(model, job.X, job.y, budget)
+        line = f"{name:22}{len(job.X):8}{1000 * ours:10.1f}"
+        if result is None:
+            line += f"{'-':>11}{'-':>7}  {model.get_n_leaves()}"
+        else:
+            line += f"{1000 * result.seconds:11.1f}{ours / result.seconds:7.2f}"
+            line += f"  {model.get_n_leaves()} and {result.n_leaves}"
+        print(line, flush=True)
+    return times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=50_000, help="most generated rows")
+    parser.add_argument("--budget", type=float, default=1.0, help="seconds per timing")
+    arguments = parser.parse_args()
+    sets = {}
+    if uci.available():
+        index = uci.read_table("uci/index.csv")
+        large = [name for name, entry in index.items() if int(entry["rows"]) >= 2000]
+        sets = {name: uci.load(name) for name in SMALL_SETS + large}
+    else:
+        print(f"Generated data only, as {uci.ABSENT}.")
+    kinds = {"generated": 0.0, "5% missing": 0.05}
+    for kind, gaps in kinds.items():
+        sets[kind] = generated(arguments.rows // 10, gaps)
+        sets[f"{kind} x10"] = generated(arguments.rows, gaps)
+    for program in LEARNERS:
+        times = compare(program, sets, arguments.budget)
+        for kind in kinds:
+            growth = times[f"{kind} x10"] / times[kind]
+            print(f"Ten times the rows, {kind}: {growth:.1f} times the time")
+
+
+if __name__ == "__main__":
+    main()

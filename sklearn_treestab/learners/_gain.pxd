@@ -1,0 +1,57 @@
+cimport cython
+from libc cimport math
+
+from sklearn_treestab.learners._rows cimport Part, Rows
+from sklearn_treestab.learners._sort cimport Sorter
+
+cdef double TOLERANCE, LN2
+
+
+@cython.final
+cdef class GainSearch:
+    cdef Rows rows
+    cdef Sorter sorter
+    cdef const double[::1] numbers
+    cdef const Py_ssize_t[::1] first
+    cdef double min_leaf, n_declared, table_size
+    cdef double[::1] table, known, left, stale, term, cells, sizes
+    cdef int[::1] labels
+    cdef Py_ssize_t[::1] present
+    cdef readonly double gain, ratio
+    cdef readonly Py_ssize_t low, high
+
+    @cython.locals(whole=Py_ssize_t)
+    cdef inline double xlogx(self, double x) noexcept
+
+    @cython.locals(at=Py_ssize_t)
+    cpdef enter(self, Part part)
+
+    @cython.locals(label=Py_ssize_t, entropy=double)
+    cdef double entropy_before(self, double known) noexcept
+
+    @cython.locals(spread=double)
+    cdef double gain_ratio(self, double branches, double known) noexcept
+
+    @cython.locals(
+        rows=Rows, at=Py_ssize_t, code=Py_ssize_t, label=Py_ssize_t, cell=Py_ssize_t,
+        n_present=Py_ssize_t, n_large=Py_ssize_t, index=Py_ssize_t, known=double,
+        branches=double, cells=double, weight=double, saved=double,
+    )
+    cpdef bint rate_categories(self, Part part, Py_ssize_t feature) except -1
+
+    @cython.locals(
+        rows=Rows, at=Py_ssize_t, code="long long", label=Py_ssize_t, size=Py_ssize_t,
+        largest="long long",
+    )
+    cdef Py_ssize_t sort_known(self, Part part, Py_ssize_t feature) except -1
+
+    @cython.locals(label=Py_ssize_t, entropy=double, left=double)
+    cdef inline double entropy_after(self, double below, double above) noexcept
+
+    @cython.locals(
+        size=Py_ssize_t, label=Py_ssize_t, at=Py_ssize_t, position=Py_ssize_t,
+        low=Py_ssize_t, high=Py_ssize_t, first=Py_ssize_t, n_cuts=double,
+        known=double, least=double, before=double, below=double, best=double,
+        best_below=double, weight=double, gain=double,
+    )
+    cpdef bint rate_cuts(self, Part part, Py_ssize_t feature) except -1
