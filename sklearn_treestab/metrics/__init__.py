@@ -1,5 +1,6 @@
 """Pure functions from partitions, predictions and trees to numbers."""
 
+from sklearn_treestab.metrics._edit_distance import tree_edit_distance
 from sklearn_treestab.metrics._measures import get_measure_names
 from sklearn_treestab.metrics._pairwise import pairwise_regions, pairwise_stability
 from sklearn_treestab.metrics._regions import (
@@ -10,6 +11,7 @@ from sklearn_treestab.metrics._regions import (
     region_compatibility,
     region_stability,
 )
+from sklearn_treestab.metrics._sets import set_stability
 
 __all__ = [
     "adjusted_region_score",
@@ -21,4 +23,6 @@ __all__ = [
     "region_agreement",
     "region_compatibility",
     "region_stability",
+    "set_stability",
+    "tree_edit_distance",
 ]

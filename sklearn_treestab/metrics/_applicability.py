@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from sklearn_treestab.metrics._measures import MEASURES, Measure
+from sklearn_treestab.metrics._options import Options
 from sklearn_treestab.tree._views import Traits
 
 
@@ -52,7 +53,7 @@ def check_applies(measures: Iterable[Measure], traits: Traits, has_y: bool) -> N
 
 
 def check_options(options: Any, measures: Sequence[Measure]) -> dict[str, Any]:
-    """Refuse options that none of the measures would read."""
+    """Refuse options that none of the measures would read, and bad values."""
     if options is None:
         return {}
     if not isinstance(options, Mapping):
@@ -64,6 +65,7 @@ def check_options(options: Any, measures: Sequence[Measure]) -> dict[str, Any]:
             f"{unknown[0]!r} is not an option of {names}. "
             + (f"The options are: {', '.join(known)}." if known else "Leave it out.")
         )
+    Options(**options)
     return dict(options)
 
 

@@ -9,7 +9,14 @@ from typing import Any
 from sklearn_treestab._data import Array
 from sklearn_treestab.metrics import _prediction_measures as predictions
 from sklearn_treestab.metrics import _region_measures as regions
+from sklearn_treestab.metrics import _set_measures as sets
+from sklearn_treestab.metrics._edit_distance import (
+    edit_distance,
+    relative_edit_distance,
+)
+from sklearn_treestab.metrics._path_distance import path_distance
 from sklearn_treestab.metrics._sample import Sample
+from sklearn_treestab.metrics._split_similarity import split_similarity
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,15 @@ class Measure:
     #: The options that it reads from ``Sample.options``.
     options: tuple[str, ...] = ()
 
+
+_EDIT_OPTIONS = (
+    "feature_ranges",
+    "target_range",
+    "cost",
+    "ignore_empty",
+    "max_depth",
+    "max_work",
+)
 
 _ROWS = (
     Measure(
@@ -101,6 +117,89 @@ _ROWS = (
         greater_is_better=False,
         meaning="0: the same class probabilities; 1: no probability in common",
         classification_only=True,
+    ),
+    Measure(
+        "prediction_stability",
+        sets.prediction_stability,
+        needs=("predictions",),
+        greater_is_better=True,
+        meaning="share of the models that give a row its commonest label",
+        of_set=True,
+        classification_only=True,
+    ),
+    Measure(
+        "generalization_bound",
+        sets.generalization_bound,
+        needs=("predictions", "y", "held_out"),
+        greater_is_better=False,
+        meaning="bound on the error of the models' vote; above 1 it says nothing",
+        of_set=True,
+        classification_only=True,
+        bounded=False,
+    ),
+    Measure(
+        "edit_distance",
+        edit_distance,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="0: the same tests and leaves; about 1 for each node that differs",
+        bounded=False,
+        options=_EDIT_OPTIONS,
+    ),
+    Measure(
+        "relative_edit_distance",
+        relative_edit_distance,
+        needs=("trees", "reference"),
+        greater_is_better=False,
+        meaning="edit distance per node of the reference tree; it can exceed 1",
+        bounded=False,
+        options=_EDIT_OPTIONS,
+    ),
+    Measure(
+        "split_similarity",
+        split_similarity,
+        needs=("trees",),
+        greater_is_better=True,
+        meaning="1: the same test at every position; 0: never the same feature",
+        options=("feature_ranges", "max_depth"),
+    ),
+    Measure(
+        "path_distance",
+        path_distance,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="0: the same rules, in whatever order the trees test them",
+        bounded=False,
+        options=tuple(option for option in _EDIT_OPTIONS if option != "cost"),
+    ),
+    Measure(
+        "feature_stability",
+        sets.feature_stability,
+        needs=("trees",),
+        greater_is_better=True,
+        meaning="1: all trees use the same features; 0: no more alike than chance",
+        of_set=True,
+        options=("max_depth",),
+    ),
+    Measure(
+        "size_variation",
+        sets.size_variation,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="standard deviation of the trees' node counts, over their mean",
+        of_set=True,
+        bounded=False,
+        options=("ignore_empty", "max_depth"),
+    ),
+    Measure(
+        "depth_variation",
+        sets.depth_variation,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="standard deviation of the trees' depths, over their mean",
+        of_set=True,
+        bounded=False,
+        options=("ignore_empty", "max_depth"),
     ),
 )
 

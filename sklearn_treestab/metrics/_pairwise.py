@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +14,15 @@ from sklearn_treestab._data import (
     check_weights,
     require_length,
     require_rows,
+    take_rows,
 )
 from sklearn_treestab.metrics._applicability import check_applies, check_options
 from sklearn_treestab.metrics._codes import check_ids, encode
+from sklearn_treestab.metrics._edit_distance import RangeLike, nodes_of
 from sklearn_treestab.metrics._measures import MEASURES, Measure, get_measure
+from sklearn_treestab.metrics._options import MAX_WORK, changed_options
 from sklearn_treestab.metrics._sample import Reading, Sample, read
+from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._views import ModelView
 
 
@@ -85,6 +89,13 @@ def pairwise_stability(
     *,
     measure: str = "adjusted_region",
     sample_weight: ArrayLike | None = None,
+    reference: Any = None,
+    feature_ranges: Mapping[str, RangeLike] | None = None,
+    target_range: RangeLike | None = None,
+    cost: Literal["decision", "unit"] = "decision",
+    ignore_empty: bool = False,
+    max_depth: int | None = None,
+    max_work: float = MAX_WORK,
     n_jobs: int | None = None,
 ) -> Array:
     """Compare every pair of fitted models on the same rows.
@@ -95,13 +106,31 @@ def pairwise_stability(
         Fitted models or :class:`Tree` objects. One fitted forest, bagging or
         boosting model stands for the list of its members.
     X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
-        The rows to compare the models on.
+        The rows to compare the models on. They also give the features' ranges.
     y : array-like of shape (n_rows,), default=None
-        The true labels, for the measures that need them.
+        The true labels, for the measures that need them, or the values that give
+        the range of a regression target.
     measure : str, default="adjusted_region"
         Any measure of pairs; see :func:`get_measure_names`.
     sample_weight : array-like of shape (n_rows,), default=None
         Sums of weights replace counts of rows.
+    reference : estimator or Tree, default=None
+        The tree by whose node count ``"relative_edit_distance"`` divides, usually
+        the one fitted on all rows. That measure requires it.
+    feature_ranges : dict, default=None
+        From feature names to ``(low, high)``, in place of the ranges in ``X``.
+        This and the next five are options of the structural measures, and are
+        described under :func:`tree_edit_distance`. Other measures refuse them.
+    target_range : (float, float) or float, default=None
+        The range of a regression target, in place of that of ``y``.
+    cost : {"decision", "unit"}, default="decision"
+        The costs of the edit distances.
+    ignore_empty : bool, default=False
+        Whether to drop the leaves that received no training rows first.
+    max_depth : int, default=None
+        Compare only the tops: nodes at this depth become leaves.
+    max_work : float, default=1e10
+        Refuse at once if any one pair takes more steps than this.
     n_jobs : int, default=None
         The number of threads.
 
@@ -121,7 +150,29 @@ def pairwise_stability(
     (10, 10)
     """
     chosen = get_measure(measure)
-    sample = sample_models(models, X, y, chosen, sample_weight, {}, n_jobs)
+    if chosen.of_set:
+        raise ValueError(
+            f"The measure {measure!r} describes a whole set of models, not pairs. "
+            "Use set_stability."
+        )
+    if reference is None and "reference" in chosen.needs:
+        raise ValueError(
+            f"The measure {measure!r} divides by the size of one tree. Pass that "
+            "tree, usually the one fitted on all rows, as reference."
+        )
+    if reference is not None and "reference" not in chosen.needs:
+        raise ValueError(f"{measure!r} does not use reference. Leave it out.")
+    tree = None if reference is None else Tree(nodes_of(reference, "reference"))
+    options = changed_options(
+        feature_ranges=feature_ranges,
+        target_range=target_range,
+        cost=cost,
+        ignore_empty=ignore_empty,
+        max_depth=max_depth,
+        max_work=max_work,
+    )
+    sample = sample_models(models, X, y, chosen, sample_weight, options, n_jobs)
+    sample.reference = tree
     return square_matrix(chosen, sample)
 
 
@@ -155,7 +206,12 @@ def sample_models(
     readings = Parallel(n_jobs=n_jobs, require="sharedmem")(
         delayed(read)(view, measure.needs) for view in views
     )
-    return Sample(readings, y, weights, X, y, options=options, n_jobs=n_jobs)
+    range_X, range_y = X, y
+    if "trees" in measure.needs and weights is not None and not weights.all():
+        range_X, range_y = (take_rows(one, np.flatnonzero(weights)) for one in (X, y))
+    return Sample(
+        readings, y, weights, range_X, range_y, options=options, n_jobs=n_jobs
+    )
 
 
 def views_of(models: Any, X: Any) -> list[ModelView]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from sklearn_treestab.metrics._codes import align, check_ids, encode
 from sklearn_treestab.metrics._partitions import Overlaps, Partitions
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._views import ModelView
+
+_T = TypeVar("_T")
 
 
 @dataclass
@@ -78,6 +80,13 @@ class Sample:
     options: Mapping[str, Any] = field(default_factory=dict)
     n_jobs: int | None = None
     _overlaps: dict[bytes, Overlaps] = field(default_factory=dict)
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Do a piece of work once, for all measures and all calls that need it."""
+        if key not in self._cache:
+            self._cache[key] = make()
+        return self._cache[key]
 
     def gather(self, name: str) -> list[Any]:
         """Return one field of every reading."""

@@ -11,6 +11,7 @@ from sklearn_treestab import pairwise_stability
 from sklearn_treestab.metrics._measures import MEASURES
 
 X, Y = make_classification(90, 6, n_informative=4, n_classes=3, random_state=0)
+REFERENCE = DecisionTreeClassifier(random_state=0).fit(X, Y)
 
 pytestmark = pytest.mark.parametrize(
     "measure", [name for name, row in MEASURES.items() if not row.of_set]
@@ -30,6 +31,8 @@ def grow(seed, y=Y):
 
 
 def matrix(measure, models, X=X, y=Y, **params):
+    if "reference" in MEASURES[measure].needs:
+        params["reference"] = REFERENCE
     return pairwise_stability(models, X, y, measure=measure, **params)
 
 

@@ -1,0 +1,68 @@
+cimport cython
+
+ctypedef Py_ssize_t index
+
+
+@cython.final
+cdef class Postorder:
+    cdef index[::1] node, place, first, below, height, row, keyroots, code
+    cdef double[::1] number
+    cdef readonly index size
+    cdef readonly long long work
+    cdef index n_keyroots, n_rows, max_height, max_code
+    cdef double max_entry
+
+    @cython.locals(n=index, finished=index, current=index, node=index, above=index,
+                   x=index, start=index, last="Py_ssize_t[::1]")
+    cdef _walk(self, const index[::1] parent, index[::1] sizes, bint mirrored)
+
+    @cython.locals(x=index, kind=index, value=double, shared=dict)
+    cdef _label(self, const index[::1] code, const double[::1] number)
+
+
+@cython.final
+cdef class Costs:
+    cdef Postorder a, b
+    cdef const double[::1] spans
+    cdef const double[:, ::1] table
+    cdef double target_span
+    cdef bint unit
+
+    cpdef double between(self, index node_a, index node_b) except -1
+
+    @cython.locals(code=index, other=index, one=double, two=double, row=index,
+                   column=index, share=double, gap=double, span=double)
+    cdef inline double _cost(self, index x, index y) noexcept nogil
+
+
+@cython.final
+cdef class Alignment:
+    cdef Costs costs
+    cdef Postorder a, b
+    cdef double[::1] gains, rows
+    cdef index width, next_node, next_row, next_a, next_b
+
+    cpdef bint advance(self, long long budget) except -1
+
+    @cython.locals(stop=index, columns=index, i=index, j=index)
+    cdef void _advance(self, long long budget) noexcept nogil
+
+    @cython.locals(at=index, y=index)
+    cdef void _start_row(self, index x) noexcept nogil
+
+    @cython.locals(gains="double[::1]", rows="double[::1]", first="Py_ssize_t[::1]",
+                   below="Py_ssize_t[::1]", keyroots="Py_ssize_t[::1]", width=index,
+                   start=index, floor=index, previous=index, current=index, x=index,
+                   y=index, at=index, column=index, k=index, j=index, shift=index,
+                   before=index, up=index, out=index, best=double, gain=double,
+                   skip=double)
+    cdef void _forests(self, index i, index begin, index stop) noexcept nogil
+
+    @cython.locals(i=index, j=index, top=index, left=index, x=index, y=index,
+                   move=int, apart=bint, moves="unsigned char[:, ::1]")
+    cpdef list trace(self, index node_a, index node_b)
+
+    @cython.locals(top=index, left=index, previous=index, current=index, x=index,
+                   y=index, at=index, best=double, gain=double, skip=double)
+    cdef void _choose(self, index i, index j,
+                      unsigned char[:, ::1] moves) noexcept nogil

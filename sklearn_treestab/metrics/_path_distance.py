@@ -1,0 +1,179 @@
+"""The cheapest matching of leaves as boxes; after Bertsimas and Digalakis."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+from sklearn.utils.parallel import Parallel, delayed
+
+from sklearn_treestab._data import Array
+from sklearn_treestab.metrics._comparison import Comparison, comparison_of
+from sklearn_treestab.metrics._sample import Sample
+from sklearn_treestab.metrics._shapes import Shape
+from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.tree._routing import category_codes
+
+#: A pair of leaves counts as this many steps, besides one for each coordinate.
+_STEPS_PER_PAIR = 200
+
+
+class _NumericAxis:
+    """A side is its two ends, as halves of their positions in the range."""
+
+    def __init__(self, low: float, width: float) -> None:
+        self.low, self.width = low, width
+        self.whole = np.array([0.0, 0.5])
+
+    def narrow(self, side: Array, nodes: Nodes, node: int, branch: int) -> None:
+        cut = float(nodes.threshold[node])
+        if node in nodes.branches:  # it tells missing values from all others
+            cut, branch = math.inf, branch != nodes.unseen[node]
+        if self.width > 0:
+            end = min(max((cut - self.low) / self.width, 0.0), 1.0) / 2
+            if branch:
+                side[0] = max(side[0], end)
+            else:
+                side[1] = min(side[1], end)
+
+    def lengths(self, sides: Array) -> Array:
+        return 2 * np.maximum(sides[:, 1] - sides[:, 0], 0)
+
+
+class _CategoryAxis:
+    """A side has one coordinate per category: its share if it is in, or else 0."""
+
+    def __init__(self, categories: list[Any]) -> None:
+        self.categories = np.fromiter(categories, object, len(categories))
+        self.whole = np.full(len(categories), 1 / len(categories))
+        self.routes: dict[Any, Array] = {}
+
+    def narrow(self, side: Array, nodes: Nodes, node: int, branch: int) -> None:
+        test = nodes.branches.get(node), nodes.unseen[node]
+        if test[0] is None:  # another tree takes this number for a category
+            cut = nodes.bound[node]
+            goes = np.array([isinstance(c, Real) and c > cut for c in self.categories])
+        elif test in self.routes:
+            goes = self.routes[test]
+        else:
+            listed = [(c, b) for b, group in enumerate(test[0]) for c in group]
+            codes = {category: code for code, (category, _) in enumerate(listed)}
+            branches = np.array([*(b for _, b in listed), test[1]])
+            goes = branches[category_codes(self.categories, codes).astype(np.intp)]
+            self.routes[test] = goes
+        side[goes != branch] = 0
+
+    def lengths(self, sides: Array) -> Array:
+        return sides.sum(axis=1)
+
+
+_Axes = dict[str, tuple[_NumericAxis | _CategoryAxis, slice]]
+
+
+@dataclass
+class _Boxes:
+    """A tree's leaves. The L1 distance of two rows is the sum over the features."""
+
+    shape: Shape
+    coordinates: Array
+    #: Each leaf's mean relative side length.
+    sizes: Array
+    #: Each leaf's class code, or its value.
+    outputs: Array
+
+
+def path_distance(sample: Sample, pairs: Array) -> Array:
+    """Return the cost of the cheapest matching of each pair's leaves."""
+    comparison = comparison_of(sample, "cost")
+    axes = sample.cached("path_axes", lambda: _axes(comparison))
+    width = sum(len(axis.whole) for axis, _ in axes.values())
+    shapes = comparison.shapes
+    leaves = [int((shape.code < 0).sum()) for shape in shapes]
+    differing = pairs[:, 0] != pairs[:, 1]
+    for i, j in pairs[differing].tolist():
+        work = leaves[i] * leaves[j] * (_STEPS_PER_PAIR + width)
+        sizes = len(shapes[i]), len(shapes[j])
+        comparison.options.check_work(work, "path distance", sizes)
+    boxes = sample.cached(
+        "path_boxes", lambda: [_boxes(comparison, shape, axes) for shape in shapes]
+    )
+    values = np.zeros(len(pairs))
+    values[differing] = Parallel(sample.n_jobs, require="sharedmem")(
+        delayed(_match)(comparison, boxes[i], boxes[j]) for i, j in pairs[differing]
+    )
+    return values
+
+
+def _axes(comparison: Comparison) -> _Axes:
+    """Give each tested feature its axis and its columns among the coordinates."""
+    listed: dict[str, dict[Any, None]] = {}
+    numeric = set()
+    for shape in comparison.shapes:
+        nodes = shape.nodes
+        for node in shape.order[shape.code >= 0].tolist():
+            name = nodes.feature_names[nodes.feature[node]]
+            categories = listed.setdefault(name, {})
+            for group in nodes.branches.get(node, ()):
+                categories.update(dict.fromkeys(group))
+            if node not in nodes.branches:
+                numeric.add(name)
+    axes: _Axes = {}
+    start, ranges = 0, comparison.ranges
+    for name, categories in sorted(listed.items()):
+        axis: _NumericAxis | _CategoryAxis
+        if categories:
+            axis = _CategoryAxis(ranges.values(name) or list(categories))
+        elif name not in numeric:
+            axis = _CategoryAxis(["any value"])
+        elif (found := ranges.find(name)) is None:
+            raise ranges.unknown(name)
+        elif found.low is None:
+            raise ValueError(
+                "'path_distance' clips leaves to the features' ranges, so "
+                f"feature_ranges[{name!r}] must be (low, high), not a width."
+            )
+        else:
+            axis = _NumericAxis(found.low, found.width)
+        axes[name] = axis, slice(start, start + len(axis.whole))
+        start += len(axis.whole)
+    return axes
+
+
+def _boxes(comparison: Comparison, shape: Shape, axes: _Axes) -> _Boxes:
+    nodes = shape.nodes
+    whole = np.concatenate([[], *(axis.whole for axis, _ in axes.values())])
+    boxes = np.tile(whole, (len(shape), 1))
+    for place in range(1, len(shape)):
+        node = shape.order[place]
+        test = int(nodes.parent[node])
+        axis, columns = axes[nodes.feature_names[nodes.feature[test]]]
+        boxes[place] = boxes[shape.parent[place]]
+        axis.narrow(boxes[place, columns], nodes, test, nodes.branch[node])
+    is_leaf = nodes.feature[shape.order] == LEAF
+    boxes = boxes[is_leaf]
+    count = max(comparison.ranges.n_columns, 1)
+    lengths = np.full(len(boxes), float(count - len(axes)))
+    for axis, columns in axes.values():
+        lengths += axis.lengths(boxes[:, columns])
+    outputs = shape.number if nodes.classes is None else shape.code
+    return _Boxes(shape, boxes / count, lengths / count, outputs[is_leaf])
+
+
+def _match(comparison: Comparison, a: _Boxes, b: _Boxes) -> float:
+    costs = cdist(a.coordinates, b.coordinates, "cityblock")
+    if a.shape.nodes.classes is not None:
+        costs += a.outputs[:, np.newaxis] != b.outputs
+    elif (span := comparison.target_span(a.shape, b.shape)) > 0:
+        costs += np.minimum(abs(a.outputs[:, np.newaxis] - b.outputs), span) / span
+    # Two leaves stay unmatched where matching them would save nothing.
+    excess = np.minimum(costs - a.sizes[:, np.newaxis] - b.sizes, 0)
+    rows, columns = linear_sum_assignment(excess)
+    saves = excess[rows, columns] < 0
+    rows, columns = rows[saves], columns[saves]
+    unmatched = np.delete(a.sizes, rows).sum() + np.delete(b.sizes, columns).sum()
+    return float(costs[rows, columns].sum() + unmatched)
