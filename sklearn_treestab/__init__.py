@@ -4,15 +4,32 @@ from sklearn_treestab.metrics import (
     adjusted_region_score,
     pairwise_stability,
     region_compatibility,
+    tree_edit_distance,
 )
+from sklearn_treestab.model_selection import (
+    MostStableWithin,
+    ReplicatedEstimator,
+    StabilityCV,
+    cross_validate_stability,
+    make_stability_scorer,
+)
+from sklearn_treestab.preprocessing import RegionEncoder, RegionPartitioner
 from sklearn_treestab.tree import Tree, as_tree
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "MostStableWithin",
+    "RegionEncoder",
+    "RegionPartitioner",
+    "ReplicatedEstimator",
+    "StabilityCV",
     "Tree",
     "adjusted_region_score",
     "as_tree",
+    "cross_validate_stability",
+    "make_stability_scorer",
     "pairwise_stability",
     "region_compatibility",
+    "tree_edit_distance",
 ]

@@ -50,6 +50,11 @@ class Reader:
         """Return a single tree, in the model's own columns."""
         raise NotImplementedError
 
+    def leaf_list(self, model: Any) -> Array:
+        """Return the ids of a single tree's leaves, from left to right."""
+        nodes = self.nodes(model)
+        return nodes.ids[nodes.leaves]
+
     def predictions_at(self, model: Any, leaves: Array) -> Array:
         """Return what a single tree predicts at the leaves with these ids."""
         nodes = self.nodes(model)

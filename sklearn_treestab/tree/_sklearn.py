@@ -80,6 +80,11 @@ class DecisionTreeReader(Reader):
             gappy=feature[is_test & learned],
         )
 
+    def leaf_list(self, model: Any) -> Array:
+        left = model.tree_.children_left
+        order, _ = binary_preorder(left, model.tree_.children_right)
+        return order[left[order] < 0]
+
     def predictions_at(self, model: Any, leaves: Array) -> Array:
         value = model.tree_.value
         if not is_classifier(model):

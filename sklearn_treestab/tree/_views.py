@@ -81,17 +81,26 @@ class ModelView:
 
         With ``tests_only``, the caller promises to ignore its predictions.
         """
-        core = self.parts.core
-        reader = require_reader(core, self.name)
-        if reader.kind != "tree":
-            way_out = "as_trees" if reader.kind == "ensemble" else "leaf_ids"
-            raise UnreadableTreeError(
-                f"{self.name} is or ends in {type(core).__name__}, which is not a "
-                f"single tree. Use {way_out} for this {reader.kind}."
-            )
-        if tests_only and isinstance(reader, DecisionTreeReader):
-            return trace_back(reader.first_output(core), self.parts.steps)
-        return self._in_user_terms(reader.nodes(core), restore_target=True)
+        nodes = self._core_nodes(tests_only)
+        return self._in_user_terms(nodes, restore_target=not tests_only)
+
+    def nodes_after_steps(self) -> Nodes:
+        """Return the tests alone, in the outputs of the last step before the core."""
+        return self._with_step_names(self._core_nodes(tests_only=True))
+
+    def leaf_list(self) -> Array:
+        """Return the ids of a single tree's leaves, from left to right."""
+        return require_reader(self.parts.core, self.name).leaf_list(self.parts.core)
+
+    def training_rows(self) -> float | None:
+        """Say how many rows the model was fitted on, if it shows that."""
+        reader = find_reader(self.parts.core)
+        if reader is None:
+            return None
+        rows = reader.training_rows(self.parts.core)
+        if rows is None and reader.kind == "ensemble":
+            return self.members()[0].training_rows()
+        return rows
 
     def predictions_at(self, leaves: Array) -> Array:
         """Return what a single tree predicts at the leaves with these ids."""
@@ -121,6 +130,29 @@ class ModelView:
     def _member_rows(self) -> Any:
         reader = require_reader(self.parts.core, self.name)
         return reader.member_rows(self.parts.core, self._core_rows)
+
+    def _core_nodes(self, tests_only: bool) -> Nodes:
+        core = self.parts.core
+        reader = require_reader(core, self.name)
+        if reader.kind != "tree":
+            way_out = "as_trees" if reader.kind == "ensemble" else "leaf_ids"
+            raise UnreadableTreeError(
+                f"{self.name} is or ends in {type(core).__name__}, which is not a "
+                f"single tree. Use {way_out} for this {reader.kind}."
+            )
+        if tests_only and isinstance(reader, DecisionTreeReader):
+            return reader.first_output(core)
+        return reader.nodes(core)
+
+    def _with_step_names(self, nodes: Nodes) -> Nodes:
+        names = None
+        try:
+            for _, step in self.parts.steps:
+                names = step.get_feature_names_out(names)
+        except (AttributeError, ValueError):
+            # x0, x1 and so on would be taken for the user's own columns.
+            names = [f"output{k}" for k in range(len(nodes.feature_names))]
+        return nodes if names is None else replace(nodes, feature_names=tuple(names))
 
     def _in_user_terms(self, nodes: Nodes, restore_target: bool) -> Nodes:
         if restore_target and self.parts.target_steps:
@@ -163,17 +195,23 @@ class _MemberView(ModelView):
         return self._decode(classes), probabilities
 
     def nodes(self, *, tests_only: bool = False) -> Nodes:
-        nodes = super().nodes(tests_only=tests_only)
-        if not isinstance(self.model, Tree):
-            core = self.owner.parts.core
-            nodes = in_ensemble_columns(nodes, core, self.member.columns)
+        nodes = self._in_ensemble_columns(tests_only)
         if nodes.classes is not None and not tests_only:
             nodes = replace(nodes, classes=np.array(self._decode(nodes.classes)))
         restore = self.member.predicts_target and not tests_only
         return self.owner._in_user_terms(nodes, restore)
 
+    def nodes_after_steps(self) -> Nodes:
+        return self.owner._with_step_names(self._in_ensemble_columns(tests_only=True))
+
     def predictions_at(self, leaves: Array) -> Array:
         return self._decode(super().predictions_at(leaves))
+
+    def _in_ensemble_columns(self, tests_only: bool) -> Nodes:
+        nodes = super().nodes(tests_only=tests_only)
+        if isinstance(self.model, Tree):  # the reader has already named its columns
+            return nodes
+        return in_ensemble_columns(nodes, self.owner.parts.core, self.member.columns)
 
     def _decode(self, outputs: Array) -> Array:
         """Put the member's outputs in the labels or the units of the user."""

@@ -1,0 +1,20 @@
+"""Resampling, scorers, evaluation and selection by stability."""
+
+from sklearn_treestab.model_selection._cross_validate import cross_validate_stability
+from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
+from sklearn_treestab.model_selection._scorer import make_stability_scorer
+from sklearn_treestab.model_selection._selection import MostStableWithin, pareto_front
+from sklearn_treestab.model_selection._splitters import Bootstrap
+from sklearn_treestab.model_selection._stability_cv import StabilityCV
+from sklearn_treestab.model_selection._tradeoff import make_tradeoff_scorer
+
+__all__ = [
+    "Bootstrap",
+    "MostStableWithin",
+    "ReplicatedEstimator",
+    "StabilityCV",
+    "cross_validate_stability",
+    "make_stability_scorer",
+    "make_tradeoff_scorer",
+    "pareto_front",
+]

@@ -1,0 +1,93 @@
+"""The clones that a scorer fits on bootstraps of its scoring fold."""
+
+from __future__ import annotations
+
+import warnings
+from numbers import Integral
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import joblib
+import numpy as np
+from sklearn.base import clone
+
+from sklearn_treestab._data import Array, n_rows, take_rows
+from sklearn_treestab._params import fit_model
+from sklearn_treestab.model_selection._refit import rebuild, weight_keyword
+from sklearn_treestab.tree._views import ModelView
+
+#: Parameters that count rows when they are integers, with their least values.
+_ROW_COUNTS = {
+    "min_samples_leaf": 1,
+    "min_samples_split": 2,
+    "max_samples": 1,
+    "min_frequency": 1,
+    "min_child_samples": 1,
+    "min_data_in_leaf": 1,
+}
+
+#: Each scored model's latest clones, so that the scorers of one search share them.
+#: An entry goes when its model does.
+_LATEST: WeakKeyDictionary[Any, tuple[Any, list[Any]]] = WeakKeyDictionary()
+
+
+def bootstrap_clones(
+    model: Any, X: Any, y: Any, weights: Array | None, count: int, seed: int
+) -> list[Any]:
+    """Return ``count`` clones of a fitted model, each fitted on its own bootstrap."""
+    usable = np.arange(n_rows(X)) if weights is None else np.flatnonzero(weights)
+    template = _scaled_template(model, len(usable))
+    keyword = None if weights is None else weight_keyword(template)
+    # The key holds all that the clones depend on, so they are never stale.
+    key = joblib.hash((X, y, weights)), seed, keyword, _settings(template)
+    known_key, known = _LATEST.get(model, (None, []))
+    clones = list(known) if known_key == key else []
+    generator = np.random.RandomState(seed)
+    for index in range(count):
+        rows = usable[generator.randint(len(usable), size=len(usable))]
+        if index == len(clones):
+            params = {keyword: take_rows(weights, rows)} if keyword else {}
+            clones.append(
+                fit_model(
+                    clone(template), take_rows(X, rows), take_rows(y, rows), params
+                )
+            )
+    _LATEST[model] = key, clones
+    return clones[:count]
+
+
+def _scaled_template(model: Any, fold_rows: int) -> Any:
+    """Clone a model with its row counts scaled to the fold, or it might not split."""
+    template = clone(rebuild(model))
+    counts = {
+        key: (int(value), least)
+        for key, value in template.get_params().items()
+        if (least := _ROW_COUNTS.get(key.split("__")[-1]))
+        and isinstance(value, Integral)
+        and int(value) > least
+    }
+    if not counts:
+        return template
+    training_rows = ModelView(model).training_rows()
+    if training_rows is None:
+        warnings.warn(
+            "The model does not show how many rows it was fitted on, so "
+            f"{sorted(counts)} cannot be scaled to the scoring fold, and its "
+            "stability may be understated. Wrap it in ReplicatedEstimator.",
+            UserWarning,
+            stacklevel=4,
+        )
+        return template
+    return template.set_params(
+        **{
+            key: max(least, round(value * fold_rows / training_rows))
+            for key, (value, least) in counts.items()
+        }
+    )
+
+
+def _settings(template: Any) -> list[tuple[str, Any]]:
+    return [
+        (key, type(value) if hasattr(value, "get_params") else repr(value))
+        for key, value in template.get_params().items()
+    ]

@@ -1,0 +1,257 @@
+"""Transformers from trees to the regions that their leaves cut out."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.base import TransformerMixin, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import process_routing
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_treestab._data import Array, require_rows
+from sklearn_treestab._params import make_router, routing_enabled
+from sklearn_treestab._wrapper import Wrapper
+from sklearn_treestab.preprocessing._catalogue import Catalogue
+from sklearn_treestab.tree._registry import require_reader
+from sklearn_treestab.tree._unwrap import require_fitted, unwrap
+from sklearn_treestab.tree._views import ModelView
+
+_Self = TypeVar("_Self", bound="_RegionTransformer")
+
+
+class _RegionTransformer(TransformerMixin, Wrapper):
+    def fit(self: _Self, X: Any, y: Any = None, **params: Any) -> _Self:
+        """Fit a clone of the estimator, and list its regions.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+            Training rows. A frozen model only counts them into its regions.
+        y : array-like of shape (n_rows,), default=None
+            The target. A frozen model needs none.
+        **params : dict
+            Passed to the estimator's ``fit``, such as ``sample_weight``.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
+        require_reader(unwrap(self.estimator, fitted=False).core, "estimator")
+        model = clone(self.estimator)
+        if isinstance(model, FrozenEstimator):
+            require_fitted(model.estimator, "The model inside FrozenEstimator")
+            require_rows(X)
+        else:
+            if routing_enabled():
+                params = process_routing(self, "fit", **params)["estimator"]["fit"]
+            model.fit(X, y, **params)
+        self._catalogue = Catalogue(model, X)
+        self.estimator_ = model
+        return self
+
+    @property
+    def regions_(self) -> dict[str, Any]:
+        """A table with one row per leaf; see the class's description."""
+        check_is_fitted(self)
+        return self._catalogue.table
+
+    def get_metadata_routing(self) -> Any:
+        """Route fit parameters to the estimator.
+
+        Returns
+        -------
+        routing : MetadataRouter
+            The routing information.
+        """
+        return make_router(
+            type(self).__name__, estimator=(self.estimator, {"fit": "fit"})
+        )
+
+    def _leaves(self, X: Any) -> Array:
+        leaves = ModelView(self._treestab_inner(), X, "estimator").leaves()
+        return leaves.reshape(len(leaves), -1)
+
+    def _input_names(self, input_features: Any) -> tuple[str, ...] | None:
+        """Check names given to ``get_feature_names_out``, as scikit-learn does."""
+        check_is_fitted(self)
+        if input_features is None:
+            return None
+        names = tuple(map(str, input_features))
+        if names != tuple(getattr(self, "feature_names_in_", names)):
+            raise ValueError("input_features is not equal to feature_names_in_")
+        if len(names) != getattr(self, "n_features_in_", len(names)):
+            raise ValueError(
+                "input_features should have length equal to number of features "
+                f"({self.n_features_in_}), got {len(names)}"
+            )
+        return names
+
+
+class RegionPartitioner(_RegionTransformer):
+    """Turn each row into the id of its region, for each tree of a model.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A tree or an ensemble of trees, bare or in a pipeline or a search. A clone
+        is fitted. Wrap a fitted model in :class:`~sklearn.frozen.FrozenEstimator`
+        to use it as it is.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model.
+    regions_ : dict of columns
+        One row per leaf: ``tree``, ``region`` (the id that ``transform`` gives),
+        ``rule``, ``size`` (how many of the rows given to ``fit`` it holds) and
+        ``prediction``. Behind a step with no way back, such as PCA, rules are in
+        that step's outputs.
+    n_features_in_ : int
+        The number of columns that the model takes.
+    feature_names_in_ : ndarray of str
+        Their names, if they have any.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import RegionPartitioner
+    >>> X, y = [[1], [2], [8], [9]], ["low", "low", "high", "high"]
+    >>> partitioner = RegionPartitioner(DecisionTreeClassifier())
+    >>> partitioner.fit_transform(X, y).ravel()
+    array([1, 1, 2, 2])
+    >>> partitioner.regions_["rule"].tolist()
+    ['x0 <= 5', 'x0 > 5']
+    """
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def transform(self, X: Any) -> Array:
+        """Return the region of each row.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+            Rows, as the model takes them.
+
+        Returns
+        -------
+        regions : ndarray of shape (n_rows, n_trees)
+            The model's own leaf ids.
+        """
+        return self._leaves(X)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Name the output columns ``tree0``, ``tree1`` and so on.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Only checked against the columns seen in ``fit``.
+
+        Returns
+        -------
+        names : ndarray of str
+            One name per tree.
+        """
+        self._input_names(input_features)
+        trees = range(len(self._catalogue.leaves))
+        return np.array([f"tree{tree}" for tree in trees], dtype=object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+
+class RegionEncoder(_RegionTransformer):
+    """One-hot encode the regions of a model's trees, with rules as feature names.
+
+    Parameters
+    ----------
+    estimator : estimator
+        As in :class:`RegionPartitioner`.
+    sparse_output : bool, default=True
+        Return a CSR matrix. Pass False for an array, which ``set_output`` needs in
+        order to make a dataframe.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model.
+    regions_ : dict of columns
+        As in :class:`RegionPartitioner`. Row k describes output column k.
+    n_features_in_ : int
+        The number of columns that the model takes.
+    feature_names_in_ : ndarray of str
+        Their names, if they have any.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import RegionEncoder
+    >>> X, y = [[1], [2], [8], [9]], ["low", "low", "high", "high"]
+    >>> encoder = RegionEncoder(DecisionTreeClassifier()).fit(X, y)
+    >>> encoder.transform([[0], [7]]).toarray()
+    array([[1., 0.],
+           [0., 1.]])
+    >>> encoder.get_feature_names_out(["age"]).tolist()
+    ['age <= 5', 'age > 5']
+    """
+
+    def __init__(self, estimator: Any, *, sparse_output: bool = True) -> None:
+        self.estimator = estimator
+        self.sparse_output = sparse_output
+
+    def transform(self, X: Any) -> Any:
+        """Mark the region of each row in each tree.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+            Rows, as the model takes them.
+
+        Returns
+        -------
+        indicators : {sparse matrix, ndarray} of shape (n_rows, n_regions)
+            A 1 for each tree in every row.
+        """
+        leaves = self._leaves(X)
+        columns = self._catalogue.locate(leaves).ravel()
+        starts = np.arange(0, leaves.size + 1, leaves.shape[1])
+        matrix = sparse.csr_matrix(
+            (np.ones(leaves.size), columns, starts),
+            shape=(len(leaves), self._catalogue.size),
+        )
+        return matrix if self.sparse_output else matrix.toarray()
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
+        """Name each output column by its rule, after its tree if there are several.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Names to use in the rules, for a model that was fitted without any.
+
+        Returns
+        -------
+        names : ndarray of str
+            One distinct name per region.
+        """
+        names, table = self._input_names(input_features), self.regions_
+        known = names is None or hasattr(self, "feature_names_in_")
+        rules = table["rule"] if known else self._catalogue.rules(names)
+        several = len(self._catalogue.leaves) > 1
+        distinct: dict[str, None] = {}
+        for tree, region, rule in zip(
+            table["tree"], table["region"], rules, strict=True
+        ):
+            name = f"tree{tree}: {rule}" if several else rule
+            distinct[f"{name} (region {region})" if name in distinct else name] = None
+        return np.array(list(distinct), dtype=object)

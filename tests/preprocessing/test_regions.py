@@ -1,0 +1,181 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn import config_context
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_wine
+from sklearn.decomposition import PCA
+from sklearn.ensemble import (
+    BaggingClassifier,
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomTreesEmbedding,
+)
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils import estimator_checks
+
+from sklearn_treestab import RegionEncoder, RegionPartitioner
+from sklearn_treestab.tree import leaf_ids
+from tests.trees import mixed_frame
+
+X, CODES = load_wine(return_X_y=True, as_frame=True)
+Y = np.array(["red", "amber", "white"])[CODES]
+both = pytest.mark.parametrize("kind", [RegionPartitioner, RegionEncoder])
+
+
+def tree(**params):
+    return DecisionTreeClassifier(random_state=0, **params)
+
+
+@estimator_checks.parametrize_with_checks(
+    [
+        RegionPartitioner(tree()),
+        RegionPartitioner(RandomForestClassifier(3, random_state=0)),
+        RegionEncoder(tree()),
+        RegionEncoder(DecisionTreeRegressor(random_state=0), sparse_output=False),
+    ]
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@both
+@pytest.mark.filterwarnings("ignore:X (does not have valid|has) feature names")
+@pytest.mark.parametrize(
+    "check",
+    [
+        "check_dataframe_column_names_consistency",
+        "check_transformer_get_feature_names_out",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_get_feature_names_out_error",
+        "check_set_output_transform",
+        "check_set_output_transform_pandas",
+        "check_set_output_transform_polars",
+    ],
+)
+def test_checks_of_names_and_output(kind, check):
+    getattr(estimator_checks, check)(kind.__name__, kind(tree()))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        tree(max_leaf_nodes=7),
+        GridSearchCV(tree(), {"max_depth": [1, 2]}),
+        RandomForestClassifier(3, random_state=0),
+        BaggingClassifier(n_estimators=3, max_features=4, random_state=0),
+        GradientBoostingClassifier(n_estimators=2, random_state=0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_outputs_and_table_agree_with_the_model(model, container):
+    rows = container(X)
+    partitioner = RegionPartitioner(model).fit(rows, Y)
+    encoder = RegionEncoder(model).fit(rows, Y)
+    ids, table = partitioner.transform(rows), pd.DataFrame(encoder.regions_)
+    assert np.array_equal(ids.ravel(), leaf_ids(partitioner.estimator_, rows).ravel())
+    assert table.equals(pd.DataFrame(partitioner.regions_))
+    expected = ids[:, table.tree] == table.region.to_numpy()
+    assert np.array_equal(encoder.transform(rows).toarray(), expected)
+    assert np.array_equal(table["size"], expected.sum(axis=0))
+    assert len(set(encoder.get_feature_names_out())) == len(table)
+    assert not hasattr(model, "n_features_in_")
+
+
+def test_feature_names_are_rules_that_select_the_marked_rows():
+    rows = X.rename(columns=lambda name: name.replace("/", "_"))
+    encoder = RegionEncoder(tree(), sparse_output=False).set_output(transform="pandas")
+    marks = encoder.fit_transform(rows, Y)
+    for rule, prediction in zip(marks, encoder.regions_["prediction"], strict=True):
+        assert rows.eval(rule).tolist() == (marks[rule] == 1).tolist()
+        assert set(Y[marks[rule] == 1]) == {prediction}
+
+
+def test_rules_mention_every_column_with_gaps():
+    rows = np.array([1, 2, 3, np.nan, 8])[:, None]
+    table = RegionPartitioner(tree()).fit(rows, list("aaaab")).regions_
+    assert table["rule"].tolist() == ["(x0 <= 5.5 or x0 is missing)", "x0 > 5.5"]
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.from_pandas])
+def test_in_a_pipeline_on_mixed_columns(frame):
+    rows, y = mixed_frame()
+    rows = frame(rows.astype({"size": str}))
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["color", "size"]), ("passthrough", ["age", "income"])
+    )
+    encoder = RegionEncoder(make_pipeline(columns, tree(max_depth=4)))
+    model = make_pipeline(encoder, LogisticRegression())
+    assert cross_val_score(model, rows, y).mean() > 0.65
+    assert any("color = red" in rule for rule in model.fit(rows, y)[0].regions_["rule"])
+
+
+@pytest.mark.parametrize(
+    ("step", "name"), [(PCA(1), "pca0"), (FunctionTransformer(np.negative), "output")]
+)
+@pytest.mark.parametrize("model", [tree(max_depth=1), RandomForestClassifier(2)])
+def test_rules_behind_a_step_without_a_way_back(step, name, model):
+    table = RegionEncoder(make_pipeline(step, model)).fit(X, Y).regions_
+    assert all(name in rule for rule in table["rule"])
+
+
+def test_several_outputs_and_no_target():
+    model = DecisionTreeRegressor(max_depth=1)
+    table = RegionPartitioner(model).fit([[0], [1]], [[1, 2], [3, 4]]).regions_
+    assert table["prediction"] == [[1, 2], [3, 4]]
+    embedding = RegionPartitioner(RandomTreesEmbedding(4, random_state=0))
+    assert embedding.fit_transform(X).shape == (len(X), 4)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_weights_reach_the_model(routing):
+    weights = (Y != "red") * 1.0
+    with config_context(enable_metadata_routing=routing):
+        model = tree().set_fit_request(sample_weight=True) if routing else tree()
+        fitted = RegionPartitioner(model).fit(X, Y, sample_weight=weights)
+    assert set(fitted.regions_["prediction"]) == {"amber", "white"}
+
+
+@both
+def test_a_frozen_model_is_used_as_it_is(kind):
+    model = tree(max_depth=2).fit(X, Y)
+    before = pickle.dumps(model)
+    transformer = kind(FrozenEstimator(model)).fit(X[:10])
+    assert pickle.dumps(model) == before
+    assert len(transformer.regions_["rule"]) == model.get_n_leaves()
+    assert transformer.regions_["size"].sum() == 10
+    assert list(transformer.feature_names_in_) == list(X.columns)
+    own = kind(tree(max_depth=2)).fit(X, Y)
+    revived = pickle.loads(pickle.dumps(transformer))
+    assert (revived.transform(X) != own.transform(X)).sum() == 0
+    pipeline = make_pipeline(kind(FrozenEstimator(model)), tree())
+    assert cross_val_score(pipeline, X, Y).mean() > 0.85
+
+
+@both
+def test_a_frozen_model_checks_its_columns(kind):
+    frozen = FrozenEstimator(tree().fit(X, Y))
+    backwards = X[X.columns[::-1]]
+    with pytest.raises(ValueError, match="feature names should match"):
+        kind(frozen).fit(backwards)
+    with pytest.raises(ValueError, match="feature names should match"):
+        kind(frozen).fit(X).transform(backwards)
+
+
+@both
+def test_bad_models(kind):
+    with pytest.raises(NotFittedError, match="not fitted"):
+        kind(FrozenEstimator(tree())).fit(X)
+    with pytest.raises(TypeError, match="LogisticRegression, which has no trees"):
+        kind(LogisticRegression()).fit(X, Y)
+    with pytest.raises(NotFittedError):
+        kind(tree()).transform(X)
