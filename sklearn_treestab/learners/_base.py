@@ -66,7 +66,7 @@ class TreeLearner(ClassifierMixin, BaseEstimator, ABC):
             The fitted estimator.
         """
         # A refit that fails must not leave the old tree with the new columns.
-        vars(self).pop("_fitted", None)
+        self.__dict__.pop("_fitted", None)
         table = check_table(X)
         validate_data(self, table, skip_check_array=True)
         named = hasattr(self, "feature_names_in_")

@@ -10,7 +10,8 @@ from sklearn_treestab._compiled import warn_if_uncompiled
 from sklearn_treestab._data import Array
 from sklearn_treestab.learners import _gain
 from sklearn_treestab.learners._base import TreeLearner
-from sklearn_treestab.learners._c45_growth import MIN_GAP, TOLERANCE, Grower
+from sklearn_treestab.learners._c45_growth import Grower
+from sklearn_treestab.learners._c45_nodes import MIN_GAP, TOLERANCE
 from sklearn_treestab.learners._c45_pruning import Pruner
 from sklearn_treestab.learners._fitted import Draft
 from sklearn_treestab.learners._parameters import (

@@ -1,4 +1,4 @@
-"""Turn columns of any type into floats: numbers, category codes, and NaN for gaps."""
+"""Turn columns of any type into numbers or category codes."""
 
 from __future__ import annotations
 
@@ -35,10 +35,12 @@ def read_series(series: Any) -> Array | Factor:
             return series.to_numpy()
         if dtype.name == "category":
             return Factor(dtype.categories.tolist(), series.array.codes, True)
-        if dtype.kind in "iuf":
+        if dtype.kind == "f":
             return series.to_numpy(dtype=np.float64, na_value=np.nan)
         if dtype.kind in "mM":
             return series.to_numpy()
+        if dtype.kind in "iu" and not series.hasnans:
+            return series.to_numpy(dtype=f"{dtype.kind}8")
         positions, values = series.factorize()
         if dtype.kind == "b" or dtype.name.startswith(("str", "dictionary")):
             return Factor(values.tolist(), positions)
@@ -102,6 +104,8 @@ def holds_categories(values: Array | Factor, name: str) -> bool:
 def learn_categories(factor: Factor, used: Array | None) -> tuple[Any, ...]:
     """Return the declared categories, or else those of the ``used`` rows, sorted."""
     values = factor.values
+    if factor.declared and set(map(type, values)) == {str}:
+        return tuple(values)
     if not factor.declared:
         seen = np.zeros(len(values) + 1, dtype=bool)
         seen[factor.positions if used is None else factor.positions[used]] = True
@@ -110,20 +114,26 @@ def learn_categories(factor: Factor, used: Array | None) -> tuple[Any, ...]:
         values.sort(
             key=lambda v: (0, v) if isinstance(v, (int, float)) else (1, str(v))
         )
-    # A stored tree holds strings and numbers, and finds other values by their text.
-    simple = (v if isinstance(v, (str, int, float)) else str(v) for v in values)
-    return tuple(dict.fromkeys(simple))
+    return tuple(dict.fromkeys(_simplify(plain(value)) for value in values))
+
+
+def _simplify(category: Any) -> Any:
+    """Return a string or a number, which is all that a stored tree can hold."""
+    if isinstance(category, float) and category.is_integer():
+        return int(category)  # gaps, or an ensemble, turn integer codes into floats
+    # Other values are found again by their text.
+    return category if isinstance(category, (str, int, float)) else str(category)
 
 
 def encode_categories(factor: Factor, categories: tuple[Any, ...]) -> Array:
-    """Return each row's position in ``categories``; NaN if it has none."""
-    if tuple(factor.values) == categories:
-        codes = np.arange(len(categories) + 1.0)
-    else:
-        values = np.fromiter([*factor.values, None], object, len(factor.values) + 1)
-        codes = category_codes(values, {v: code for code, v in enumerate(categories)})
-    codes[codes == len(categories)] = np.nan
-    return codes[factor.positions]
+    """Return each row's position in ``categories``; -1 if it has none."""
+    if factor.declared and tuple(factor.values) == categories:
+        return factor.positions
+    values = np.fromiter([*factor.values, None], object, len(factor.values) + 1)
+    codes = category_codes(values, {v: code for code, v in enumerate(categories)})
+    return np.where(codes < len(categories), codes, -1).astype(np.intc)[
+        factor.positions
+    ]
 
 
 def encode_numbers(values: Array | Factor, name: str) -> Array:
@@ -154,6 +164,6 @@ def encode_numbers(values: Array | Factor, name: str) -> Array:
         ) from error
     except (ValueError, OverflowError) as error:
         raise ValueError(
-            f"Column {name!r} of X is numeric in this model, but holds other values "
+            f"Column {name!r} of X is read as numeric, but holds other values "
             f"({error}). Check the order and the types of the columns."
         ) from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -44,34 +45,33 @@ def grow(
 
 
 def _candidates(results: Array, alpha: float, min_split: float) -> Iterator[int]:
-    """Yield the most significant feature, and then the second."""
+    """Yield the most significant feature, and then the second if it is significant."""
     statistic, freedom, known = results
+    # A feature that is known too rarely is neither tested nor corrected for.
     counted = known >= min_split * _CLOSE
-    testable = counted & (freedom > 0)
+    n_tests = max(1, np.count_nonzero(counted))
     p_values = chdtrc(np.maximum(freedom, 1), np.maximum(statistic, 0.0))
     # Below about 1e-16 all p-values give 1 here, and the statistic decides, as in R.
-    criterion = np.where(testable, 1 - p_values, 0.0) ** max(1, counted.sum())
+    criterion = (1 - p_values) ** n_tests
+    # The p-value at which the criterion is 1 - alpha, exact for a tiny alpha too.
+    level = -math.expm1(math.log1p(-alpha) / n_tests) if alpha < 1 else 1.0
+    eligible = counted & (freedom > 0) & (p_values < level)
     for _ in range(2):
-        best = criterion.max()
-        if best <= 1 - alpha:
+        if not eligible.any():
             return
-        leader = np.where(criterion == best, statistic, -1.0).argmax()
-        tied = (
-            (criterion >= 0)
-            & (freedom == freedom[leader])
-            & (statistic >= statistic[leader] * _CLOSE)
-            & testable
-        )
-        yield (feature := int(tied.argmax()))
-        criterion[feature] = -1.0
+        best = eligible & (criterion == criterion[eligible].max())
+        leader = np.where(best, statistic, -1.0).argmax()
+        tied = (freedom == freedom[leader]) & (statistic >= statistic[leader] * _CLOSE)
+        yield (feature := int((eligible & tied).argmax()))
+        eligible[feature] = False
 
 
 def _split(
     data: Training, sample: Sample, feature: int, min_leaf: float, leaf: Draft
 ) -> tuple[Draft, Array] | None:
     """Turn a leaf into a feature's best split, and mark the rows that go right."""
-    column = data.values[feature, sample.rows]
-    known = ~np.isnan(column)
+    column = data.columns[feature][sample.rows]
+    known = ~data.gaps(feature, sample.rows)
     weights, n_classes = sample.weights[known], len(sample.starts)
     values, groups = np.unique(column[known], return_inverse=True)
     cells = sample.labels[known] * len(values) + groups
@@ -91,7 +91,7 @@ def _split(
         residual, limit = subset
         # A category that is absent from the node has no residual.
         sides = np.full(len(categories), limit >= 0, dtype=np.intp)
-        sides[values.astype(np.intp)] = residual <= limit
+        sides[values] = residual <= limit
         goes_right = (residual <= limit)[groups]
         draft = leaf._replace(feature=feature, sides=sides)
     right = np.full(
@@ -132,7 +132,7 @@ def _best_cut(
 
 
 def _best_subset(table: Array, least: float) -> tuple[Array, float] | None:
-    """Order the categories by each class's residual, and find the best cut of any order.
+    """Order the categories by each class's residual, and find the best cut of all.
 
     Return that class's residuals, and the largest one that goes right.
     """

@@ -84,7 +84,9 @@ class FittedTree:
             classes=data.classes,
             branches=branches,
             named=named,
-            gappy=np.flatnonzero(np.isnan(data.values).any(axis=1)),
+            gappy=[
+                tested for tested in set(features) - {LEAF} if data.gaps(tested).any()
+            ],
         )
 
     def winners(self, proba: Array) -> Array:

@@ -14,7 +14,9 @@ cdef class GainSearch:
     cdef const double[::1] numbers
     cdef const Py_ssize_t[::1] first
     cdef double min_leaf, n_declared, table_size
-    cdef double[::1] table, known, left, stale, term, cells, sizes
+    cdef double[::1] table, known, left, stale, term, cells
+    cdef long long[::1] marks
+    cdef long long mark
     cdef int[::1] labels
     cdef Py_ssize_t[::1] present
     cdef readonly double gain, ratio
@@ -33,9 +35,15 @@ cdef class GainSearch:
     cdef double gain_ratio(self, double branches, double known) noexcept
 
     @cython.locals(
-        rows=Rows, at=Py_ssize_t, code=Py_ssize_t, label=Py_ssize_t, cell=Py_ssize_t,
+        at=Py_ssize_t, start=Py_ssize_t, code=Py_ssize_t, n_classes=Py_ssize_t,
+        n_present=Py_ssize_t, mark="long long",
+    )
+    cdef Py_ssize_t tabulate(self, Part part, Py_ssize_t feature) except -1
+
+    @cython.locals(
+        rows=Rows, code=Py_ssize_t, label=Py_ssize_t, cell=Py_ssize_t,
         n_present=Py_ssize_t, n_large=Py_ssize_t, index=Py_ssize_t, known=double,
-        branches=double, cells=double, weight=double, saved=double,
+        branches=double, cells=double, size=double, saved=double,
     )
     cpdef bint rate_categories(self, Part part, Py_ssize_t feature) except -1
 

@@ -46,7 +46,8 @@ class GainSearch:
         self.stale = buffer(rows.n_classes, np.float64)
         self.term = buffer(rows.n_classes, np.float64)
         self.cells = buffer(n_categories * rows.n_classes, np.float64)
-        self.sizes = buffer(n_categories, np.float64)
+        self.marks = buffer(n_categories, np.longlong)
+        self.mark = 0
         self.present = buffer(rows.n_rows, np.intp)
         self.gain = self.ratio = 0.0
         self.low = self.high = 0
@@ -81,38 +82,48 @@ class GainSearch:
         spread -= self.xlogx(self.rows.total - known)
         return 0.0 if spread < TOLERANCE else self.gain / (spread / self.rows.total)
 
+    def tabulate(self, part: Part, feature: int) -> int:
+        """Weigh categories by class in ``cells``; list and count those ``present``.
+
+        Visiting only these keeps small nodes cheap when there are many categories.
+        """
+        codes, row, weight = self.rows.codes, self.rows.row, self.rows.weight
+        cells, labels, marks = self.cells, self.labels, self.marks
+        start, n_classes = part.start, self.rows.n_classes
+        self.mark = mark = self.mark + 1
+        n_present = 0
+        for at in range(start, part.stop):
+            code = codes[feature, row[at]]
+            if code >= 0:
+                if marks[code] != mark:
+                    marks[code] = mark
+                    self.present[n_present] = code
+                    n_present += 1
+                cells[code * n_classes + labels[at - start]] += weight[at]
+        return n_present
+
     def rate_categories(self, part: Part, feature: int) -> bool:
         """Rate one branch per category, and say whether that test is admissible."""
         rows = self.rows
         if self.first[feature + 1] > self.first[feature]:
             raise ValueError("The feature is not categorical.")
-        # Visiting only the categories present keeps small nodes cheap.
-        n_present = 0
-        for at in range(part.start, part.stop):
-            code = rows.codes[feature, rows.row[at]]
-            weight = rows.weight[at]
-            if code >= 0 and weight > 0.0:
-                if self.sizes[code] == 0.0:
-                    self.present[n_present] = code
-                    n_present += 1
-                cell = code * rows.n_classes + self.labels[at - part.start]
-                self.sizes[code] += weight
-                self.cells[cell] += weight
+        n_present = self.tabulate(part, feature)
         for label in range(rows.n_classes):
             self.known[label] = 0.0
         known = branches = cells = 0.0
         n_large = 0
         for index in range(n_present):
             code = self.present[index]
-            known += self.sizes[code]
-            branches += self.xlogx(self.sizes[code])
-            n_large += self.min_leaf - self.sizes[code] < TOLERANCE
-            self.sizes[code] = 0.0
+            size = 0.0
             for label in range(rows.n_classes):
                 cell = code * rows.n_classes + label
+                size += self.cells[cell]
                 self.known[label] += self.cells[cell]
                 cells += self.xlogx(self.cells[cell])
                 self.cells[cell] = 0.0
+            known += size
+            branches += self.xlogx(size)
+            n_large += self.min_leaf - size < TOLERANCE
         if n_large < 2:
             return False
         saved = (self.entropy_before(known) - branches + cells) * known / rows.total

@@ -7,7 +7,7 @@ for one feature and a class reduce to an analysis of variance and to Pearson's Ï
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,11 +34,11 @@ class Independence:
         is_numeric = np.array([known is None for known in data.categories])
         self.numeric = np.flatnonzero(is_numeric)
         self.categorical = np.flatnonzero(~is_numeric)
-        # Halving keeps the difference of any two values finite.
-        self.numbers = data.values[self.numeric] / 2
-        self.gappy = np.isnan(self.numbers).any(axis=1)
-        # Code 0 is a missing value.
-        self.codes = np.fmax(data.values[self.categorical] + 1, 0).astype(np.intc)
+        self.numbers = _stack(data, self.numeric, np.float64)
+        self.numbers /= 2  # which keeps the difference of any two values finite
+        self.gappy: Any = np.isnan(self.numbers).any(axis=1)
+        self.codes = _stack(data, self.categorical, np.intc)
+        self.codes += 1  # so that 0 is a missing value
         self.n_codes = self.codes.max(axis=1, initial=0).astype(np.intp) + 1
 
     def test(self, sample: Sample) -> Array:
@@ -91,6 +91,12 @@ class Independence:
         n_present = np.add.reduceat(by_category[:, 0] > 0, first, dtype=np.intp)
         freedom = np.maximum(n_present - 1, 0) * ((by_class > 0).sum(axis=1) - 1)
         return statistic, freedom, known
+
+
+def _stack(data: Training, features: Array, dtype: Any) -> Array:
+    """Copy columns into the rows of a matrix."""
+    columns = [data.columns[feature] for feature in features]
+    return np.array(columns, dtype).reshape(len(features), len(data.labels))
 
 
 def _blocks(n_features: int, n_rows: int) -> Iterator[slice]:

@@ -39,8 +39,9 @@ _MAX_WEIGHT = 2.0**53
 class Training:
     """The rows that have a positive weight, ready for a learner."""
 
-    #: One row per feature: numbers or category codes, and NaN for gaps.
-    values: Array
+    #: Floats with NaN for gaps, or category codes with -1. They may be the user's own
+    #: arrays, and must not be changed.
+    columns: list[Array]
     categories: list[Categories]
     names: Sequence[str]
     #: Each row's class, as a position in ``class_order``.
@@ -53,9 +54,16 @@ class Training:
     #: How many classes ``y`` declares.
     n_declared: int
 
+    def gaps(self, feature: int, rows: Any = ...) -> Array:
+        """Mark the rows where a feature is missing."""
+        column = self.columns[feature][rows]
+        return np.isnan(column) if self.categories[feature] is None else column < 0
+
 
 def check_table(X: Any) -> Any:
     """Return ``X`` as a dataframe or a dense array with at least one cell."""
+    if hasattr(type(X), "collect"):
+        raise TypeError("X is a lazy frame. Call X.collect() first.")
     if not is_frame(X):
         # An object array keeps the numbers in a mixed list from becoming strings.
         dtype = object if isinstance(X, (list, tuple)) else None
@@ -64,8 +72,6 @@ def check_table(X: Any) -> Any:
                 "X is a masked array. Mark missing values with NaN instead."
             )
         return check_array(X, dtype=dtype, ensure_all_finite=False, input_name="X")
-    if not hasattr(X, "shape"):
-        raise TypeError("X is a lazy frame. Call X.collect() first.")
     require_rows(X)
     if X.shape[1] == 0:
         raise ValueError("X has no columns. Pass at least one feature.")
@@ -75,15 +81,15 @@ def check_table(X: Any) -> Any:
 def encode_table(
     table: Any, categories: Sequence[Categories], names: Sequence[str]
 ) -> Array:
-    """Encode new rows as the training rows were."""
+    """Encode new rows: one row of floats per feature, with NaN for all gaps."""
     values = np.empty(table.shape[::-1])
     for feature, column in enumerate(read_columns(table)):
         if (known := categories[feature]) is None:
-            values[feature] = encode_numbers(column, names[feature])
+            values[feature] = _finite_numbers(column, names[feature])
         else:
             factor = as_factor(column, f"Column {names[feature]!r} of X")
-            values[feature] = encode_categories(factor, known)
-    _refuse_infinity(values, names)
+            codes = encode_categories(factor, known)
+            values[feature] = np.where(codes < 0, np.nan, codes)
     return values
 
 
@@ -94,17 +100,18 @@ def prepare(
     target = _read_target(y, table.shape[0])
     weights = check_weights(sample_weight, table.shape[0])
     used = None if weights is None or weights.all() else weights > 0
-    values = np.empty(table.shape[::-1])
+    columns = []
     categories: list[Categories] = []
     for feature, column in enumerate(read_columns(table)):
         if feature in chosen or holds_categories(column, names[feature]):
             factor = as_factor(column, f"Column {names[feature]!r} of X")
             categories.append(known := learn_categories(factor, used))
-            values[feature] = encode_categories(factor, known)
+            columns.append(encode_categories(factor, known))
         else:
             categories.append(None)
-            values[feature] = encode_numbers(column, names[feature])
-    _refuse_infinity(values, names)
+            columns.append(
+                np.ascontiguousarray(_finite_numbers(column, names[feature]))
+            )
 
     occurring = np.flatnonzero(np.bincount(target.positions))
     classes, ranks = _sort_classes([target.values[place] for place in occurring], y)
@@ -112,7 +119,8 @@ def prepare(
     if weights is None:
         weights = np.ones(len(places))
     elif used is not None:
-        values, places, weights = values.compress(used, 1), places[used], weights[used]
+        columns = [column[used] for column in columns]
+        places, weights = places[used], weights[used]
     weighty = np.bincount(places, minlength=len(target.values))[occurring] > 0
     order = np.flatnonzero(weighty)
     if not target.declared:
@@ -120,7 +128,7 @@ def prepare(
     labels = np.zeros(len(target.values), dtype=np.intp)
     labels[occurring[order]] = np.arange(len(order))
     return Training(
-        values=values,
+        columns=columns,
         categories=categories,
         names=names,
         labels=labels[places],
@@ -131,12 +139,14 @@ def prepare(
     )
 
 
-def _refuse_infinity(values: Array, names: Sequence[str]) -> None:
-    if (infinite := np.isinf(values).any(axis=1)).any():
+def _finite_numbers(column: Array | Factor, name: str) -> Array:
+    numbers = encode_numbers(column, name)
+    if np.isinf(numbers).any():
         raise ValueError(
-            f"Column {names[np.argmax(infinite)]!r} of X contains infinity. Replace "
-            "it with a finite number, or with NaN for a missing value."
+            f"Column {name!r} of X contains infinity. Replace it with a finite number, "
+            "or with NaN for a missing value."
         )
+    return numbers
 
 
 def _as_counts(weights: Array) -> Array:
@@ -160,7 +170,9 @@ def _read_target(y: Any, count: int) -> Factor:
     if hasattr(y, "to_frame") and hasattr(y, "dtype"):
         target = read_series(y)
     if not isinstance(target, Factor):
-        if isinstance(y, (list, tuple)):  # NumPy would turn a NaN into the text "nan"
+        if target is not None:
+            y = target
+        elif isinstance(y, (list, tuple)):  # NumPy would turn a NaN into the text "nan"
             y = np.array(y, dtype=object)
         target = as_factor(column_or_1d(y, warn=True), "y")
     require_length(target.positions, count, "y")

@@ -33,3 +33,15 @@ def declared_proba(model, X, y):
     """Return probabilities with one column per class that ``y`` declares."""
     proba = pd.DataFrame(model.predict_proba(X), columns=model.classes_)
     return proba.reindex(columns=y.cat.categories, fill_value=0.0).to_numpy()
+
+
+def from_counts(table):
+    """Expand ``{value: {label: count}}`` into a frame with one column, and labels."""
+    rows = [
+        (value, label)
+        for value, counts in table.items()
+        for label, count in counts.items()
+        for _ in range(count)
+    ]
+    frame = pd.DataFrame(rows, columns=["x", "y"])
+    return frame[["x"]], frame["y"]

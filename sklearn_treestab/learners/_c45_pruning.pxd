@@ -1,0 +1,29 @@
+cimport cython
+from libc cimport math
+
+from sklearn_treestab.learners._rows cimport Part, Rows
+
+cdef double MARGIN
+
+
+@cython.final
+cdef class Pruner:
+    cdef Rows rows
+    cdef list tests
+    cdef double confidence, z
+    cdef bint raising
+
+    @cython.locals(flawless=double, added=double, rate=double, z=double, spread=double)
+    cpdef double upper_bound(self, double total, double errors) except -1
+
+    cdef double leaf_errors(self, Part part) except -1
+
+    @cython.locals(errors=double, parts=list)
+    cdef double subtree_errors(self, node, Part part, double limit) except -1
+
+    @cython.locals(part=Part, parts=list, as_leaf=double, as_tree=double, raised=double)
+    cpdef prune(self)
+
+
+@cython.locals(best=Py_ssize_t, branch=Py_ssize_t, most=double, part=Part)
+cdef Py_ssize_t heaviest_branch(list parts) except -1
