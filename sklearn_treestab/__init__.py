@@ -1,5 +1,6 @@
 """Measure how stable decision trees are, and select on it, in scikit-learn."""
 
+from sklearn_treestab.inspection import tree_diff
 from sklearn_treestab.metrics import (
     adjusted_region_score,
     pairwise_stability,
@@ -10,6 +11,7 @@ from sklearn_treestab.model_selection import (
     MostStableWithin,
     ReplicatedEstimator,
     StabilityCV,
+    compare_stability,
     cross_validate_stability,
     make_stability_scorer,
 )
@@ -27,9 +29,11 @@ __all__ = [
     "Tree",
     "adjusted_region_score",
     "as_tree",
+    "compare_stability",
     "cross_validate_stability",
     "make_stability_scorer",
     "pairwise_stability",
     "region_compatibility",
+    "tree_diff",
     "tree_edit_distance",
 ]

@@ -85,3 +85,9 @@ def check_count(value: Any, name: str, least: int) -> int:
             f"{name} must be an integer of {least} or more; got {value!r}."
         )
     return int(value)
+
+
+def check_choice(value: Any, name: str, *choices: str) -> None:
+    """Refuse an argument that is not one of a few strings."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")

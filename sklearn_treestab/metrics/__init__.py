@@ -3,6 +3,11 @@
 from sklearn_treestab.metrics._edit_distance import tree_edit_distance
 from sklearn_treestab.metrics._measures import get_measure_names
 from sklearn_treestab.metrics._pairwise import pairwise_regions, pairwise_stability
+from sklearn_treestab.metrics._perturbation import (
+    PerturbationCurve,
+    perturb_regions,
+    perturbation_curve,
+)
 from sklearn_treestab.metrics._regions import (
     adjusted_region_score,
     expected_region_compatibility,
@@ -14,12 +19,15 @@ from sklearn_treestab.metrics._regions import (
 from sklearn_treestab.metrics._sets import set_stability
 
 __all__ = [
+    "PerturbationCurve",
     "adjusted_region_score",
     "expected_region_compatibility",
     "get_measure_names",
     "labeled_region_compatibility",
     "pairwise_regions",
     "pairwise_stability",
+    "perturb_regions",
+    "perturbation_curve",
     "region_agreement",
     "region_compatibility",
     "region_stability",

@@ -1,6 +1,9 @@
 """Resampling, scorers, evaluation and selection by stability."""
 
+from sklearn_treestab.model_selection._compare import compare_stability
+from sklearn_treestab.model_selection._comparison import StabilityComparison
 from sklearn_treestab.model_selection._cross_validate import cross_validate_stability
+from sklearn_treestab.model_selection._curve import stability_curve
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
 from sklearn_treestab.model_selection._scorer import make_stability_scorer
 from sklearn_treestab.model_selection._selection import MostStableWithin, pareto_front
@@ -13,8 +16,11 @@ __all__ = [
     "MostStableWithin",
     "ReplicatedEstimator",
     "StabilityCV",
+    "StabilityComparison",
+    "compare_stability",
     "cross_validate_stability",
     "make_stability_scorer",
     "make_tradeoff_scorer",
     "pareto_front",
+    "stability_curve",
 ]

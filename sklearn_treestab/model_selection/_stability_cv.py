@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab._params import fixed_seed
+from sklearn_treestab.model_selection import _papers
 from sklearn_treestab.model_selection._plan import Plan, check_data, make_plan
 from sklearn_treestab.model_selection._refit import require_refittable
 from sklearn_treestab.model_selection._run import Run, execute
@@ -161,7 +163,46 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
             A report to print.
         """
         check_is_fitted(self)
-        return summary_text(self._run, self.summary_, self.cv_results_, self.overlap_)
+        return summary_text(
+            self._run, self.summary_, self.cv_results_, self.overlap_, self._findings()
+        )
+
+    def perturbation(self) -> Bunch:
+        """Put region compatibility on Wang's scale: as a share of swapped rows.
+
+        Returns
+        -------
+        result : Bunch
+            ``curve`` is the :func:`perturbation_curve` of ``estimator_``'s regions.
+            ``region_compatibility`` and ``equivalent_ratio`` are dicts with the keys
+            ``"min"``, ``"mean"`` and ``"max"``, over the pairs of models.
+        """
+        check_is_fitted(self)
+        if "perturbation" not in self._computed:
+            self._computed["perturbation"] = _papers.perturbation(self._run)
+        return self._computed["perturbation"]
+
+    def holmes_row(self) -> dict[str, float]:
+        """Return this run as a row of Holmes and Trigg's Table 2.
+
+        It needs a classifier, a repeated splitter, and the measures
+        ``edit_distance`` and ``relative_edit_distance``.
+
+        Returns
+        -------
+        row : dict
+            ``default_error`` and ``cv_error`` (percentages of rows), ``rel_to_full``
+            and ``rel_between`` (percentages of the full tree's size), and
+            ``dist_to_full`` and ``dist_between``. The last four each have their "±"
+            under the suffix ``_sd``: the standard deviation of the repetitions' means.
+        """
+        check_is_fitted(self)
+        return _papers.holmes_row(self._run)
+
+    def _findings(self) -> list[str]:
+        if not _papers.has_yardstick(self._run):
+            return []
+        return [_papers.perturbation_sentence(self.perturbation().equivalent_ratio)]
 
     def _plan(
         self,
@@ -205,4 +246,5 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         self.estimator_ = run.full.model if run.full.error is None else None
         self.overlap_ = run.plan.design.overlap(run.alive)
         self._run = run
+        self._computed: dict[str, Any] = {}
         return self

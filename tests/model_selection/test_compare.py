@@ -1,0 +1,139 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.datasets import load_wine
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import KFold, ShuffleSplit
+
+from sklearn_treestab import StabilityCV, compare_stability
+from sklearn_treestab.model_selection import stability_curve
+from sklearn_treestab.model_selection._significance import holm
+from tests.model_selection.common import Spy, X, Y, tree
+
+LEARNERS = {"deep": tree(), "two": tree(max_depth=2), "three": tree(max_depth=3)}
+SHUFFLES = ShuffleSplit(8, train_size=0.7, random_state=0)
+
+
+def pair_values(result):
+    upper = np.triu_indices(8, 1)
+    return [one.pairwise_[result.measure][upper] for one in result.evaluations.values()]
+
+
+def test_with_repetitions_the_jackknife_is_the_paired_t_test():
+    result = compare_stability(LEARNERS, X, Y)
+    values = {}
+    for position, (name, learner) in enumerate(LEARNERS.items()):
+        alone = StabilityCV(learner).fit(X, Y)
+        values[name] = np.diag(alone.pairwise_["adjusted_region"], 1)[::2]
+        for column in ("mean", "ci_low", "ci_high"):
+            assert result.table[column][position] == alone.summary_[column][0]
+        assert result.table["score"][position] == alone.cv_results_["test_score"].mean()
+    gaps = pd.DataFrame(result.differences)
+    raw = [
+        stats.ttest_rel(values[g.first], values[g.second]).pvalue
+        for g in gaps.itertuples()
+    ]
+    assert gaps.p_value.tolist() == pytest.approx(holm(np.array(raw)), rel=1e-6)
+    assert result.best == max(values, key=lambda name: values[name].mean())
+
+
+@pytest.mark.parametrize("measure", ["adjusted_region", "edit_distance"])
+def test_a_clear_winner_is_recommended_with_its_cost(measure):
+    learners = {"random": tree(splitter="random"), "stump": tree(max_depth=1)}
+    result = compare_stability(learners, X, Y, measure=measure)
+    assert (result.best, result.tied_with_best) == ("stump", ())
+    assert result.table["mean_rank"][1] < 1.5
+    assert "stump is recommended" in str(result)
+    assert "random scores higher" in result.recommendation
+
+
+def test_without_repetitions_the_jackknife_leaves_out_trees():
+    two = {name: LEARNERS[name] for name in ("deep", "three")}
+    result = compare_stability(two, X, Y, cv=SHUFFLES, measure="region_compatibility")
+    gap = np.subtract(
+        *(e.pairwise_[result.measure] for e in result.evaluations.values())
+    )
+    left_out = [np.delete(np.delete(gap, k, 0), k, 1).sum() / 42 for k in range(8)]
+    t = gap.sum() / 56 / np.sqrt(7 * np.var(left_out))
+    assert result.p_value == pytest.approx(2 * stats.t.sf(abs(t), 7))
+    assert result.best == list(two)[np.argmin(result.table["mean"])]
+
+
+def test_friedman_equals_scipy_and_is_called_overconfident():
+    result = compare_stability(
+        LEARNERS, X, Y, cv=SHUFFLES, measure="region_compatibility", test="friedman"
+    )
+    values = np.round(pair_values(result), 12)
+    assert result.p_value == pytest.approx(stats.friedmanchisquare(*values).pvalue)
+    assert result.table["mean_rank"] == pytest.approx(
+        stats.rankdata(values, axis=0).mean(1)
+    )
+    assert "overconfident" in result.summary()
+
+
+def test_holm():
+    adjusted = holm(np.array([0.04, 0.01, 0.03, 0.9]))
+    assert adjusted == pytest.approx([0.09, 0.04, 0.09, 0.9])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"test": "friedman"}, {"measure": "size_variation"}], ids=str
+)
+def test_twins_get_the_same_resamples_and_tie(options):
+    twins = {"a": tree(), "b": tree()}
+    result = compare_stability(twins, X, Y, cv=KFold(4, shuffle=True), **options)
+    assert result.differences["difference"].tolist() == [0]
+    assert (result.p_value, result.tied_with_best) == (1, ("b",))
+    assert result.table["mean_rank"].tolist() == [1.5, 1.5]
+    assert "not significant" in result.recommendation
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"estimators": {"a": Spy()}}, "two or more"),
+        ({"estimators": {"a": Spy(), "b": LogisticRegression()}}, "has no trees"),
+        ({"test": "wilcoxon"}, "test must be"),
+        ({"alpha": 5}, "alpha must"),
+        ({"cv": 2}, "3 or more splits"),
+        ({"measure": "all"}, "Unknown measure"),
+        ({"measure": "size_variation", "test": "friedman"}, "no pairs"),
+        ({"scoring": ["accuracy"]}, "one name"),
+    ],
+)
+def test_a_bad_comparison_is_refused_before_any_fit(fits, options, message):
+    with pytest.raises(ValueError, match=message):
+        compare_stability(
+            **{"estimators": {"a": Spy(), "b": Spy()}} | options, X=X, y=Y
+        )
+    assert not fits
+
+
+def test_the_curve_is_one_evaluation_per_size_and_learner():
+    rows, y = load_wine(return_X_y=True)
+    table = pd.DataFrame(stability_curve(LEARNERS, rows, y, n_splits=8))
+    assert table.train_size.tolist() == np.repeat([0.5, 0.6, 0.7, 0.8, 0.9], 3).tolist()
+    assert table.overlap.tolist() == pytest.approx(table.train_size.tolist(), abs=0.03)
+    alone = StabilityCV(LEARNERS["two"], cv=SHUFFLES).fit(rows, y)
+    (found,) = table.query("learner == 'two' and train_size == 0.7").itertuples()
+    assert (found.mean, found.se) == (
+        alone.summary_["mean"][0],
+        alone.summary_["se"][0],
+    )
+
+
+def test_the_curve_of_one_learner_by_groups(fits):
+    position = np.arange(150)
+    table = stability_curve(
+        Spy(), position[:, None], Y, train_sizes=[10], groups=position // 5, n_splits=3
+    )
+    assert table["learner"].tolist() == ["Spy"]
+    assert [len(set(fit["X"][:, 0] // 5)) for fit in fits] == [30, 10, 10, 10]
+
+
+@pytest.mark.parametrize("sizes", [[], [0.5, 1.0], [0], 0.5, [0.5, 500]])
+def test_bad_sizes_are_refused_before_any_fit(fits, sizes):
+    with pytest.raises(ValueError, match="train_size"):
+        stability_curve(Spy(), X, Y, train_sizes=sizes)
+    assert not fits
