@@ -1,15 +1,17 @@
 """Time the two learners beside Weka's J48 and R's ``party::ctree``.
 
-Run ``python -m benchmarks.learners``. Every time is the best of repeated fits from a
-dataframe in memory, so start-up, reading and Java's warm-up are left out. A program
+Run ``python -m benchmarks.learners``. Every time is the least CPU time of repeated fits
+from a table in memory, so start-up, reading and Java's warm-up are left out. A program
 that is not installed gets a dash; ``WEKA_JAR`` says where Weka is.
 """
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import make_classification
 
 from benchmarks import uci
 from benchmarks.learners_drivers import Job, installed, run
@@ -33,13 +35,19 @@ def generated(n_rows, gaps):
     return X.mask(rng.random(X.shape) < gaps), y
 
 
+def flipped(n_rows):
+    """Return twenty numeric columns, and two classes of which a tenth are random."""
+    X, y = make_classification(n_rows, n_informative=10, flip_y=0.1, random_state=0)
+    return pd.DataFrame(X).add_prefix("n"), pd.Series(y, dtype="category")
+
+
 def best_time(model, X, y, budget):
     """Fit for ``budget`` seconds, and twice unless that takes very long."""
     times = []
     while not times or sum(times) < budget * (10 if len(times) < 2 else 1):
-        start = time.perf_counter()
+        start = time.process_time()
         model.fit(X, y)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 
@@ -65,8 +73,8 @@ def compare(program, sets, budget):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=50_000, help="most generated rows")
-    parser.add_argument("--budget", type=float, default=1.0, help="seconds per timing")
+    parser.add_argument("--rows", type=int, default=20_000, help="most generated rows")
+    parser.add_argument("--budget", type=float, default=0.7, help="seconds per timing")
     arguments = parser.parse_args()
     sets = {}
     if uci.available():
@@ -75,10 +83,14 @@ def main():
         sets = {name: uci.load(name) for name in SMALL_SETS + large}
     else:
         print(f"Generated data only, as {uci.ABSENT}.")
-    kinds = {"generated": 0.0, "5% missing": 0.05}
-    for kind, gaps in kinds.items():
-        sets[kind] = generated(arguments.rows // 10, gaps)
-        sets[f"{kind} x10"] = generated(arguments.rows, gaps)
+    kinds = {
+        "mixed": partial(generated, gaps=0.0),
+        "5% missing": partial(generated, gaps=0.05),
+        "numeric": flipped,
+    }
+    for kind, make in kinds.items():
+        sets[kind] = make(arguments.rows // 10)
+        sets[f"{kind} x10"] = make(arguments.rows)
     for program in LEARNERS:
         times = compare(program, sets, arguments.budget)
         for kind in kinds:

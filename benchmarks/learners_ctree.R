@@ -26,9 +26,9 @@ for (job in strsplit(readLines(file.path(arguments[1], "jobs")), "\t")) {
   controls <- eval(str2lang(sprintf("ctree_control(%s)", paste(job[-1], collapse = ""))))
   times <- c()
   repeat {
-    start <- Sys.time()
+    start <- proc.time()
     model <- ctree(y ~ ., train, weights = weights, controls = controls)
-    times <- c(times, as.numeric(Sys.time() - start, units = "secs"))
+    times <- c(times, sum((proc.time() - start)[1:2]))
     if (sum(times) >= budget * (if (length(times) < 2) 10 else 1)) break
   }
   proba <- do.call(rbind, treeresponse(model, newdata = test))

@@ -1,6 +1,7 @@
 import java.io.BufferedReader;
 import java.io.FileReader;
 import java.io.PrintWriter;
+import java.lang.management.ManagementFactory;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import weka.classifiers.trees.J48;
@@ -9,6 +10,7 @@ import weka.core.Instances;
 /** Fits J48 to each job that learners_drivers.py has written into a folder. */
 class J48Driver {
     public static void main(String[] arguments) throws Exception {
+        var clock = ManagementFactory.getThreadMXBean();
         double budget = Double.parseDouble(arguments[1]);
         for (String line : Files.readAllLines(Path.of(arguments[0], "jobs"))) {
             String[] job = line.split("\t", -1);
@@ -22,9 +24,9 @@ class J48Driver {
             do {
                 model = new J48();
                 model.setOptions(weka.core.Utils.splitOptions(job[1]));
-                long start = System.nanoTime();
+                long start = clock.getCurrentThreadCpuTime();
                 model.buildClassifier(train);
-                double seconds = (System.nanoTime() - start) / 1e9;
+                double seconds = (clock.getCurrentThreadCpuTime() - start) / 1e9;
                 best = Math.min(best, seconds);
                 spent += seconds;
             } while (spent < budget || (++fits < 2 && spent < 10 * budget));

@@ -49,7 +49,7 @@ def _candidates(results: Array, alpha: float, min_split: float) -> Iterator[int]
     statistic, freedom, known = results
     # A feature that is known too rarely is neither tested nor corrected for.
     counted = known >= min_split * _CLOSE
-    n_tests = max(1, np.count_nonzero(counted))
+    n_tests = max(1, int(counted.sum()))
     p_values = chdtrc(np.maximum(freedom, 1), np.maximum(statistic, 0.0))
     # Below about 1e-16 all p-values give 1 here, and the statistic decides, as in R.
     criterion = (1 - p_values) ** n_tests

@@ -4,7 +4,7 @@ from libc cimport math
 from sklearn_treestab.learners._rows cimport Part, Rows
 from sklearn_treestab.learners._sort cimport Sorter
 
-cdef double TOLERANCE, LN2
+cdef double TOLERANCE, MIN_GAP, LN2
 
 
 @cython.final
@@ -18,9 +18,12 @@ cdef class GainSearch:
     cdef long long[::1] marks
     cdef long long mark
     cdef int[::1] labels
-    cdef Py_ssize_t[::1] present
+    cdef Py_ssize_t[::1] present, crowd
     cdef readonly double gain, ratio
     cdef readonly Py_ssize_t low, high
+
+    @cython.locals(longest=Py_ssize_t, high=Py_ssize_t)
+    cdef Py_ssize_t longest_crowd(self, Py_ssize_t feature) noexcept
 
     @cython.locals(whole=Py_ssize_t)
     cdef inline double xlogx(self, double x) noexcept
@@ -58,8 +61,8 @@ cdef class GainSearch:
 
     @cython.locals(
         size=Py_ssize_t, label=Py_ssize_t, at=Py_ssize_t, position=Py_ssize_t,
-        low=Py_ssize_t, high=Py_ssize_t, first=Py_ssize_t, n_cuts=double,
-        known=double, least=double, before=double, below=double, best=double,
-        best_below=double, weight=double, gain=double,
+        low=Py_ssize_t, high=Py_ssize_t, first=Py_ssize_t, crowd=Py_ssize_t,
+        n_cuts=double, known=double, least=double, before=double, below=double,
+        best=double, best_below=double, weight=double, gain=double,
     )
     cpdef bint rate_cuts(self, Part part, Py_ssize_t feature) except -1

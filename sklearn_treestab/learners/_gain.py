@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from sklearn_treestab.learners import _c45_nodes
 from sklearn_treestab.learners._rows import Part, Rows, buffer
 from sklearn_treestab.learners._sort import Sorter
 
-TOLERANCE = 1e-6
+# Copies that the compiler can keep in C variables.
+TOLERANCE = _c45_nodes.TOLERANCE
+MIN_GAP = _c45_nodes.MIN_GAP
 LN2 = math.log(2.0)
 
 
@@ -30,15 +33,20 @@ class GainSearch:
     ) -> None:
         sizes = np.array([0 if known is None else len(known) for known in numbers])
         n_categories = int((np.asarray(rows.n_codes) - sizes).max())
+        if len(numbers) != rows.n_features:
+            raise ValueError("The encoded training data is inconsistent.")
         self.rows = rows
         self.sorter = Sorter(rows.n_rows)
         self.numbers: Any = np.concatenate(
             [np.empty(0)] + [known for known in numbers if known is not None]
         ).data
         self.first: Any = np.append(0, np.cumsum(sizes)).astype(np.intp).data
+        self.crowd = buffer(len(numbers), np.intp)
+        for feature in range(len(numbers)):
+            self.crowd[feature] = self.longest_crowd(feature)
         self.min_leaf = min_leaf
         self.n_declared = n_declared
-        self.table_size = min(rows.n_rows, 1 << 14) + 1
+        self.table_size = rows.n_rows + 1
         self.table = buffer(int(self.table_size), np.float64)
         self.labels = buffer(rows.n_rows, np.intc)
         self.known = buffer(rows.n_classes, np.float64)
@@ -52,8 +60,19 @@ class GainSearch:
         self.gain = self.ratio = 0.0
         self.low = self.high = 0
 
+    def longest_crowd(self, feature: int) -> int:
+        """Return the greatest difference in rank of two values too close for a cut."""
+        longest = 0
+        for high in range(self.first[feature], self.first[feature + 1]):
+            while (
+                high - longest > self.first[feature]
+                and self.numbers[high - longest - 1] + MIN_GAP >= self.numbers[high]
+            ):
+                longest += 1
+        return longest
+
     def xlogx(self, x: float) -> float:
-        """Return x log2(x), and remember it for small whole numbers."""
+        """Return x log2(x), and remember it for whole numbers."""
         if x < TOLERANCE:
             return 0.0
         if x < self.table_size:
@@ -163,7 +182,7 @@ class GainSearch:
 
     def rate_cuts(self, part: Part, feature: int) -> bool:
         """Rate the best cut, between ranks ``low`` and ``high``, if there is one."""
-        first = self.first[feature]
+        first, crowd = self.first[feature], self.crowd[feature]
         if self.first[feature + 1] - first < 2:
             return False
         size = self.sort_known(part, feature)
@@ -181,8 +200,13 @@ class GainSearch:
             below += weight
             low = self.sorter.keys[at] >> 32
             high = self.sorter.keys[at + 1] >> 32
+            # Ranks alone mostly tell, which saves fetching the values from memory.
             if (
-                self.numbers[first + low] + 1e-5 < self.numbers[first + high]
+                high > low
+                and (
+                    high - low > crowd
+                    or self.numbers[first + low] + MIN_GAP < self.numbers[first + high]
+                )
                 and least - below < TOLERANCE
                 and least - (known - below) < TOLERANCE
             ):

@@ -94,6 +94,13 @@ def test_rounding_errors_do_not_cross_a_threshold():
     assert model.predict(new).tolist() == ["p", "p", "q"]
 
 
+def test_a_cut_avoids_a_crowd_of_close_values():
+    x = np.r_[np.arange(10) - 10.0, np.arange(8) * 9e-6, np.arange(10) + 1.0]
+    y = np.arange(len(x)) >= 13
+    model = C45Classifier(max_depth=1).fit(x[:, None], y)
+    assert root(model)["threshold"] == -1
+
+
 def test_values_too_close_to_cut_get_a_warning():
     X, y = from_counts({1e-7: {"p": 9}, 2e-7: {"q": 9}})
     with pytest.warns(UserWarning, match=r"cannot cut the columns \['x'\]"):

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
-    parametrize_with_checks,
+    estimator_checks_generator,
 )
 
 from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
@@ -20,7 +20,14 @@ from sklearn_treestab.tree import Tree, as_tree, as_trees
 from tests.learners.data import mixed_data
 
 
-@parametrize_with_checks([C45Classifier(), ConditionalInferenceTreeClassifier()])
+@pytest.mark.parametrize(
+    ("estimator", "check"),
+    [
+        *estimator_checks_generator(C45Classifier()),
+        *estimator_checks_generator(ConditionalInferenceTreeClassifier()),
+    ],
+    ids=lambda item: item.func.__name__ if hasattr(item, "func") else repr(item),
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 

@@ -134,7 +134,7 @@ X4, Y4 = pd.DataFrame({"x": [0.0, 1, 2, 3]}), [0, 0, 1, 1]
         (X4[[]], Y4, None, ValueError, "no columns"),
         (X4[["x", "x"]], Y4, None, ValueError, "repeats|unique"),
         (pl.LazyFrame({"x": Y4}), Y4, None, TypeError, "collect"),
-        (np.ma.masked_equal(X4, 1), Y4, None, TypeError, "masked"),
+        (np.ma.masked_equal(X4.to_numpy(), 1), Y4, None, TypeError, "masked"),
         (X4, ["a", "b", np.nan, "a"], None, ValueError, "missing labels"),
         (X4, pd.Series([0, 1, None, 1], dtype="category"), None, ValueError, "missing"),
         (X4, [0.5, 1, 1, 1], None, ValueError, "continuous"),

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,10 @@ from hypothesis.extra.numpy import arrays
 
 import sklearn_treestab
 from sklearn_treestab.learners import C45Classifier, _fitted
+from sklearn_treestab.learners._c45_growth import Grower
+from sklearn_treestab.learners._c45_pruning import Pruner
 from sklearn_treestab.learners._rows import Rows
+from sklearn_treestab.learners._training import prepare
 from sklearn_treestab.tree import as_tree
 from tests.learners.data import mixed_data
 
@@ -86,6 +90,27 @@ def test_the_kernel_refuses_codes_out_of_range():
     codes, labels = np.array([[0, 2]], np.intc), np.zeros(2, np.intc)
     with pytest.raises(ValueError, match="inconsistent"):
         Rows(codes, np.array([2], np.intc), labels, np.ones(2))
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+def test_signals_are_handled_while_a_tree_is_pruned():
+    x = np.arange(4000)
+    data = prepare(x[:, None], x // 40 % 2, None, ["x"], set())
+    grower = Grower(data, 2)
+    grower.grow(np.inf)
+    pruner = Pruner(grower.rows, grower.tests, 0.25, True)
+    callers = []
+    previous = signal.signal(
+        signal.SIGVTALRM, lambda _, frame: callers.append(frame.f_code.co_name)
+    )
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.001, 0.001)
+    try:
+        for _ in range(5):
+            pruner.prune()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, previous)
+    assert set(callers) & {"allow_interrupt", "split"}
 
 
 UNCOMPILED = """
