@@ -27,7 +27,7 @@ def plan(comparison: Comparison, a: Shape, b: Shape) -> tuple[int, int]:
     """Return the cheaper layout and its steps, and refuse too many of those."""
     left = a.layouts[0].work * b.layouts[0].work
     mirrored = a.layouts[1].work * b.layouts[1].work
-    sizes = len(a), len(b)
+    sizes = len(a.order), len(b.order)
     work = min(left, mirrored) + _STEPS_PER_PAIR * sizes[0] * sizes[1]
     comparison.options.check_work(work, "edit distance", sizes)
     return int(mirrored < left), work
@@ -59,7 +59,7 @@ def distances(comparison: Comparison, pairs: Array, n_jobs: int | None) -> Array
             side, work = plan(comparison, a, b)
             jobs.append((place, a, b, side))
             total += work
-    comparison.spans  # noqa: B018 (an unknown range is refused here, not in a thread)
+    comparison.spans()  # an unknown range is refused here, and not in a thread
     warn_if_uncompiled(_edit_kernel)
     values, stop, waiting = np.zeros(len(pairs)), Event(), iter(jobs)
 

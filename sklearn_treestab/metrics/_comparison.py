@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from sklearn_treestab.metrics._options import Options
 from sklearn_treestab.metrics._ranges import Ranges
 from sklearn_treestab.metrics._sample import Sample
 from sklearn_treestab.metrics._shapes import Shape, occupied, top_of
+from sklearn_treestab.metrics._vocabulary import vocabulary_of
 from sklearn_treestab.tree._nodes import Branches, Nodes
 
 
@@ -23,25 +22,38 @@ class Comparison:
     """Prepares each tree once. A pair's result does not depend on the other trees."""
 
     def __init__(self, trees: Sequence[Nodes], X: Any, y: Any, options: Options):
-        _check_comparable(trees)
+        self._vocabulary = vocabulary_of(trees)
         self.options = options
         self.ranges = Ranges(trees, X, y, options)
         #: The trees down to ``max_depth``, and which of their nodes count.
-        self.trees = [top_of(nodes, options.max_depth) for nodes in trees]
+        self.trees = trees
+        if options.max_depth is not None:
+            self.trees = [top_of(nodes, options.max_depth) for nodes in trees]
         self.kept: list[Array | None] = [None] * len(trees)
         if options.ignore_empty:
-            for index, nodes in enumerate(self.trees):
-                kept = self.kept[index] = occupied(nodes)
-                if not kept[0]:  # no training rows at all: only the root is left
-                    self.trees[index], self.kept[index] = top_of(nodes, 0), None
-        self._two_way = [_two_way_categories(nodes) for nodes in self.trees]
-        self._features: dict[str, int] = {}
-        self._labels: dict[Any, int] = {}
+            self.kept = [occupied(nodes) for nodes in self.trees]
         self._declared: dict[str, dict[Any, int]] = {}
-        self._shapes: dict[tuple[int, frozenset[str]], Shape] = {}
+        self._variants: dict[tuple[int, frozenset[str]], Shape] = {}
+        self._two_way: dict[int, dict[str, set[Any]]] = {}
+        self._spans: Array | None = None
+        #: Each tree on its own.
+        self.shapes = list(map(self._shape, range(len(trees))))
 
-    def shape(self, index: int, partner: int) -> Shape:
-        """Return one tree as it is compared with another.
+    def _shape(self, index: int) -> Shape:
+        nodes, kept = self.trees[index], self.kept[index]
+        if nodes.branches:
+            self._two_way[index] = _two_way_categories(nodes)
+            return self._variant(index, index)
+        # A tree is immutable, so it keeps its last shape for the next call.
+        key = self._vocabulary, kept is None
+        last = vars(nodes).get("_last_shape")
+        if last is None or last[0] != key:
+            shape = Shape(nodes, kept, self._vocabulary, lambda *_: None)
+            last = vars(nodes)["_last_shape"] = key, shape
+        return last[1]
+
+    def _variant(self, index: int, partner: int) -> Shape:
+        """Return a tree with categorical tests as it is compared with another.
 
         A test of one category against another has one branch per category, unless
         the two trees' two-way tests show that the feature has more. Then it is a
@@ -62,47 +74,48 @@ class Comparison:
                 self._declared[name] = {c: i for i, c in enumerate(declared)}
             return category_order(branches, self._declared[name])
 
-        if (index, as_subsets) not in self._shapes:
-            self._shapes[index, as_subsets] = Shape(
-                self.trees[index], self.kept[index], self._features, self._labels, rank
-            )
-        return self._shapes[index, as_subsets]
+        if (index, as_subsets) not in self._variants:
+            shape = Shape(self.trees[index], self.kept[index], self._vocabulary, rank)
+            self._variants[index, as_subsets] = shape
+        return self._variants[index, as_subsets]
 
     def pair(self, first: int, second: int) -> tuple[Shape, Shape]:
         """Return two trees as they are compared with each other."""
-        return self.shape(first, second), self.shape(second, first)
+        if first in self._two_way and second in self._two_way:
+            return self._variant(first, second), self._variant(second, first)
+        return self.shapes[first], self.shapes[second]
 
-    @cached_property
-    def shapes(self) -> list[Shape]:
-        """Each tree on its own."""
-        return [self.shape(index, index) for index in range(len(self.trees))]
-
-    @cached_property
     def spans(self) -> Array:
-        """The width of each feature's range; 0 where no cost depends on it."""
-        shapes = self.shapes
-        spans = np.zeros(len(self._features))
-        if self.options.unit:
-            return spans
-        users = Counter(code for s in shapes for code in set(s.code.tolist()))
-        for name, position in self._features.items():
-            if users[2 * position] < 2:
-                continue
-            if (found := self.ranges.find(name)) is not None:
-                spans[position] = found.width
-                continue
-            cuts = [s.number[s.code == 2 * position] for s in shapes]
-            finite = [one for c in cuts if len(one := c[np.isfinite(c)])]
-            if len(finite) > 1 and np.ptp(np.concatenate(finite)) > 0:
-                raise self.ranges.unknown(name)
-        return spans
+        """Return the width of each feature's range; 0 where no cost depends on it."""
+        if self._spans is None:
+            names = self._vocabulary[0]
+            spans = [0.0] * len(names)
+            seen: set[int] = set()
+            shared: set[int] = set()
+            for shape in () if self.options.unit else self.shapes:
+                shared |= seen & shape.cut_features
+                seen |= shape.cut_features
+            for feature in shared:
+                if (found := self.ranges.find(names[feature])) is None:
+                    self._check_cuts_are_equal(feature)
+                else:
+                    spans[feature] = found[0]
+            self._spans = np.array(spans)
+        return self._spans
+
+    def _check_cuts_are_equal(self, feature: int) -> None:
+        """Refuse to go without a feature's range if any cost depends on it."""
+        cuts = [shape.number[shape.code == 2 * feature] for shape in self.shapes]
+        finite = [one for every in cuts if len(one := every[np.isfinite(every)])]
+        if len(finite) > 1 and np.ptp(np.concatenate(finite)) > 0:
+            raise self.ranges.unknown(self._vocabulary[0][feature])
 
     def target_span(self, a: Shape, b: Shape) -> float:
         """Return the width of a regression target's range, and 0 for classes."""
         if a.nodes.classes is not None or self.options.unit:
             return 0.0
         if self.ranges.target is not None:
-            return self.ranges.target.width
+            return self.ranges.target[0]
         extents = (*a.leaf_extent, *b.leaf_extent)
         return max(extents) - min(extents)
 
@@ -117,7 +130,7 @@ class Comparison:
         return Costs(
             a.layouts[side],
             b.layouts[side],
-            self.spans,
+            self.spans(),
             self.target_span(a, b),
             table,
             self.options.unit,
@@ -145,27 +158,3 @@ def _two_way_categories(nodes: Nodes) -> dict[str, set[Any]]:
             name = nodes.feature_names[nodes.feature[node]]
             found.setdefault(name, set()).update(*branches)
     return found
-
-
-def _check_comparable(trees: Sequence[Nodes]) -> None:
-    """Refuse trees whose leaves or features could differ only in appearance."""
-    if len({nodes.classes is None for nodes in trees}) > 1:
-        raise ValueError(
-            "A classification tree cannot be compared with a regression tree by "
-            "structure. Pass trees of one kind, or use a region measure."
-        )
-    if len({nodes.feature_names for nodes in trees}) == 1:
-        return
-    named = {name for nodes in trees if nodes.named for name in nodes.feature_names}
-    unnamed = [nodes for nodes in trees if not nodes.named and nodes.feature_names]
-    widths = {len(nodes.feature_names) for nodes in unnamed if nodes.complete}
-    if named and any(named.isdisjoint(nodes.feature_names) for nodes in unnamed):
-        cause = "one tree has column names and another has none"
-    elif len(widths) > 1:
-        cause = f"the trees have {min(widths)} and {max(widths)} unnamed columns"
-    else:
-        return
-    raise ValueError(
-        f"Features are matched by name, but {cause}. Fit the models on dataframes, "
-        "or name the columns with as_tree(model, feature_names=...)."
-    )

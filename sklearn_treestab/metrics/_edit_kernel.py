@@ -35,7 +35,12 @@ class Postorder:
         n = len(parent)
         if n == 0 or len(code) != n or len(number) != n:
             raise ValueError("A tree needs nodes, with a code and a number for each.")
-        block = np.zeros((9, n + 1), np.intp)
+        self._allocate(n, np.zeros((10, n + 1), np.intp))
+        self._walk(parent, mirrored)
+        self._rank_keyroots()
+        self._label(code, number)
+
+    def _allocate(self, n: int, block: Any) -> None:
         #: Each node's place in preorder, and the reverse.
         self.node, self.place = block[0], block[1]
         #: Each node's first leaf, and its first child (-1 at a leaf).
@@ -44,15 +49,14 @@ class Postorder:
         self.height = block[4]
         #: Each node's row in the table of gains. Leaves of one class share a row.
         self.row = block[5]
-        #: The inner nodes that are not a first child.
+        #: The inner nodes that are not a first child, from the smallest subtree up.
         self.keyroots, self.code = block[6], block[7]
+        self.scratch, self.starts = block[8], block[9]
         self.number = np.zeros(n + 1)
         self.size = n
-        self._walk(parent, block[8], mirrored)
-        self._label(code, number)
 
-    def _walk(self, parent: Any, sizes: Any, mirrored: bool) -> None:
-        n = self.size
+    def _walk(self, parent: Any, mirrored: bool) -> None:
+        n, sizes = self.size, self.scratch
         finished, current = 0, -1
         for node in range(n + 1):
             above = parent[node] if node < n else -1
@@ -75,13 +79,23 @@ class Postorder:
             self.below[x] = -1 if start == x else last[start]
             last[start] = x
             self.height[x] = self.height[start - 1] + 1 if start else 1
+
+    def _rank_keyroots(self) -> None:
+        """Sort by counting. Loops of equal length in a row are easy to predict."""
+        last, starts = self.scratch, self.starts
         self.n_keyroots = self.work = self.max_height = 0
-        for x in range(n + 1):
+        for x in range(self.size + 1):
             self.max_height = max(self.max_height, self.height[x])
             if self.below[x] >= 0 and last[self.first[x]] == x:
-                self.keyroots[self.n_keyroots] = x
-                self.n_keyroots += 1
+                starts[x - self.first[x]] += 1
                 self.work += x - self.first[x]
+        for size in range(self.size + 1):
+            count, starts[size] = starts[size], self.n_keyroots
+            self.n_keyroots += count
+        for x in range(self.size + 1):
+            if self.below[x] >= 0 and last[self.first[x]] == x:
+                self.keyroots[starts[x - self.first[x]]] = x
+                starts[x - self.first[x]] += 1
 
     def _label(self, code: Any, number: Any) -> None:
         shared: dict[int, int] = {}
@@ -164,9 +178,10 @@ class Alignment:
         self.costs = costs
         self.a, self.b = self.costs.a, self.costs.b
         self.width = self.b.size + 1
-        self.gains = np.empty((self.a.n_rows, self.width)).ravel()
+        self.rows = np.zeros((self.a.n_rows + self.a.max_height + 1) * self.width)
+        self.gains = self.rows[: self.a.n_rows * self.width]
         #: Forest rows by height. Those of several keyroots of b lie side by side.
-        self.rows = np.zeros((self.a.max_height + 1, self.width)).ravel()
+        self.rows = self.rows[self.a.n_rows * self.width :]
         self.next_node = self.next_row = self.next_a = self.next_b = 0
 
     def advance(self, budget: int) -> bool:
@@ -212,41 +227,70 @@ class Alignment:
 
     def _forests(self, i: int, begin: int, stop: int) -> None:
         """Compare the forest below keyroot ``i`` with those below some of b's."""
-        gains, rows, width = self.gains, self.rows, self.width
-        first, below, keyroots = self.b.first, self.b.below, self.b.keyroots
-        start = self.a.first[i]
-        floor = self.a.height[start] - 1
-        previous = 0
-        for x in range(start, i + 1):
-            at = self.a.row[x] * width
+        x = start = self.a.first[i]
+        floor, previous = self.a.height[start] - 1, 0
+        while True:
             if x > start and self.a.first[x] == start:
-                # The previous row is for x's children: add their gains to x's own.
-                column = previous
-                for k in range(begin, stop):
-                    y = keyroots[k]
-                    shift = column - first[y]
-                    column = shift + y + 1
-                    while below[y] >= 0:
-                        gains[at + y] += rows[shift + y]
-                        y = below[y]
+                self._add_children(x, previous, begin, stop)
                 if x == i:
-                    break
-            current = (self.a.height[x] - floor) * width
-            column = 0
-            for k in range(begin, stop):
-                j = keyroots[k]
-                shift = column - first[j]
-                before = current - width + shift
-                up, out = previous + shift + 1, current + shift + 1
-                rows[current + column] = best = 0.0
-                for y in range(first[j], j):
-                    gain = rows[before + first[y]] + gains[at + y]
-                    skip = rows[up + y]
-                    gain = gain if gain > skip else skip
-                    best = best if best > gain else gain
-                    rows[out + y] = best
-                column = shift + j + 1
-            previous = current
+                    return
+            current = (self.a.height[x] - floor) * self.width
+            if self.a.below[x + 1] < 0:
+                self._two_rows(x, previous, current, begin, stop)
+                x, previous = x + 2, current + self.width
+            else:
+                self._one_row(x, previous, current, begin, stop)
+                x, previous = x + 1, current
+
+    def _add_children(self, x: int, previous: int, begin: int, stop: int) -> None:
+        """Complete x's gains from the previous row, which is that of its children."""
+        at, column = self.a.row[x] * self.width, previous
+        for k in range(begin, stop):
+            y = self.b.keyroots[k]
+            shift = column - self.b.first[y]
+            column = shift + y + 1
+            while self.b.below[y] >= 0:
+                self.gains[at + y] += self.rows[shift + y]
+                y = self.b.below[y]
+
+    def _one_row(
+        self, x: int, previous: int, current: int, begin: int, stop: int
+    ) -> None:
+        """Extend the forests by x. The row below ``current`` precedes x's subtree."""
+        at, column = self.a.row[x] * self.width, 0
+        for k in range(begin, stop):
+            j = self.b.keyroots[k]
+            shift = column - self.b.first[j]
+            before = current - self.width + shift
+            up, out = previous + shift + 1, current + shift + 1
+            self.rows[current + column] = best = 0.0
+            for y in range(self.b.first[j], j):
+                gain = self.rows[before + self.b.first[y]] + self.gains[at + y]
+                best = max(max(self.rows[up + y], gain), best)
+                self.rows[out + y] = best
+            column = shift + j + 1
+
+    def _two_rows(
+        self, x: int, previous: int, current: int, begin: int, stop: int
+    ) -> None:
+        """Extend them by x and by the leaf after it, in one pass."""
+        at, leaf_at = self.a.row[x] * self.width, self.a.row[x + 1] * self.width
+        column = 0
+        for k in range(begin, stop):
+            j = self.b.keyroots[k]
+            shift = column - self.b.first[j]
+            here, up = current + shift, previous + shift + 1
+            before, after = here - self.width, here + self.width + 1
+            self.rows[current + column] = best = 0.0
+            self.rows[current + self.width + column] = leaf_best = 0.0
+            for y in range(self.b.first[j], j):
+                start = self.b.first[y]
+                gain = self.rows[before + start] + self.gains[at + y]
+                leaf_gain = self.rows[here + start] + self.gains[leaf_at + y]
+                best = max(max(self.rows[up + y], gain), best)
+                leaf_best = max(max(best, leaf_gain), leaf_best)
+                self.rows[here + 1 + y], self.rows[after + y] = best, leaf_best
+            column = shift + j + 1
 
     def trace(self, node_a: int, node_b: int) -> list[tuple[int, int, bool]]:
         """Map the nodes below two mapped ones, once the search has ended.

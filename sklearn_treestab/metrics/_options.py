@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,11 +13,8 @@ import numpy as np
 MAX_WORK = 1e10
 
 
-class Range(NamedTuple):
-    """The range of a feature or a target. The user may give the width alone."""
-
-    width: float
-    low: float | None = None
+#: The width of a range, and its low end unless the user gave the width alone.
+Range: TypeAlias = tuple[float, float | None]
 
 
 class Options:
@@ -85,27 +82,30 @@ def _is_size(value: Any) -> bool:
 def _feature_ranges(given: Any) -> dict[str, Range]:
     if given is None:
         return {}
-    if not hasattr(given, "items") or not all(
-        isinstance(name, str) for name, _ in given.items()
-    ):
-        raise TypeError(
-            "feature_ranges must map feature names to ranges, such as "
-            "{'age': (18, 90)}. Unnamed features are 'x0', 'x1' and so on."
-        )
-    return {name: _range(value, name) for name, value in given.items()}
+    ranges = {}
+    for name, value in given.items() if hasattr(given, "items") else [(None, None)]:
+        if not isinstance(name, str):
+            raise TypeError(
+                "feature_ranges must map feature names to ranges, such as "
+                "{'age': (18, 90)}. Unnamed features are 'x0', 'x1' and so on."
+            )
+        ranges[name] = _range(value, name)
+    return ranges
 
 
 def _range(given: Any, feature: str | None = None) -> Range:
-    if not isinstance(given, (str, bytes, Mapping)):
-        if _is_size(given) and math.isfinite(given):
-            return Range(float(given))
+    if type(given) is float and 0 <= given < math.inf:
+        return given, None
+    if type(given) is tuple or not isinstance(given, (str, bytes, Mapping)):
+        if type(given) is not tuple and _is_size(given) and math.isfinite(given):
+            return float(given), None
         try:
             low, high = map(float, given)
         except (TypeError, ValueError):
             pass
         else:
             if 0 <= high - low < math.inf:
-                return Range(high - low, low)
+                return high - low, low
     name = "target_range" if feature is None else f"feature_ranges[{feature!r}]"
     raise ValueError(
         f"{name} must be (low, high) with low <= high, or the width high - low, in "

@@ -132,13 +132,13 @@ def _axes(comparison: Comparison) -> _Axes:
             axis = _CategoryAxis(["any value"])
         elif (found := ranges.find(name)) is None:
             raise ranges.unknown(name)
-        elif found.low is None:
+        elif found[1] is None:
             raise ValueError(
                 "'path_distance' clips leaves to the features' ranges, so "
                 f"feature_ranges[{name!r}] must be (low, high), not a width."
             )
         else:
-            axis = _NumericAxis(found.low, found.width)
+            axis = _NumericAxis(found[1], found[0])
         axes[name] = axis, slice(start, start + len(axis.whole))
         start += len(axis.whole)
     return axes

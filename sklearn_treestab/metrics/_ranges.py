@@ -134,4 +134,4 @@ def _extent(values: Array) -> Range | None:
     if len(values) == 0:
         return None
     low, high = float(values.min()), float(values.max())
-    return Range(high - low, low)
+    return high - low, low

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn_treestab._data import Array
 from sklearn_treestab.metrics._categories import Grouping, has_single_categories
 from sklearn_treestab.metrics._edit_kernel import Postorder
+from sklearn_treestab.metrics._vocabulary import Vocabulary, labels_of, recode
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
 
 
@@ -49,6 +50,11 @@ def occupied(nodes: Nodes) -> Array:
     parents = nodes.parent.tolist()
     for node in range(len(nodes) - 1, 0, -1):
         marks[parents[node]] |= marks[node]
+    if not marks[0]:
+        raise ValueError(
+            "ignore_empty=True would drop a whole tree, since all its leaves have "
+            "weight 0. Give the leaves their training weights, or leave it out."
+        )
     return np.array(marks)
 
 
@@ -74,35 +80,25 @@ def walk(
 class Shape:
     """One tree, ready for all its pairs. A *place* is a position in ``order``.
 
-    ``features`` and ``labels`` number the names that the trees have shown so far,
-    and grow. ``rank`` orders the branches of a test with one category each, or
-    returns None if it is to count as a test of subsets.
+    ``rank`` orders the branches of a test with one category each, or returns None
+    if it is to count as a test of subsets.
     """
 
     def __init__(
         self,
         nodes: Nodes,
         kept: Array | None,
-        features: dict[str, int],
-        labels: dict[Any, int],
+        vocabulary: Vocabulary,
         rank: Callable[[str, Any], list[int] | None],
     ) -> None:
         self.nodes = nodes
-        used = set(nodes.feature.tolist()) - {LEAF}
-        codes = np.zeros(len(nodes.feature_names) + 1, np.intp)
-        for feature in used:
-            name = nodes.feature_names[feature]
-            codes[feature] = 2 * features.setdefault(name, len(features))
         is_leaf = nodes.feature == LEAF
+        features = recode(nodes.feature, nodes.feature_names, vocabulary[0])
         if nodes.classes is None:
-            code = np.where(is_leaf, -1, codes[nodes.feature])
+            code = np.where(is_leaf, -1, 2 * features)
         else:
-            classes = [
-                -2 - labels.setdefault(label, len(labels))
-                for label in nodes.classes.tolist()
-            ]
-            leaf_codes = np.array(classes, np.intp)[nodes.value]
-            code = np.where(is_leaf, leaf_codes, codes[nodes.feature])
+            labels = recode(nodes.value, labels_of(nodes) or (), vocabulary[1] or ())
+            code = np.where(is_leaf, -2 - labels, 2 * features)
         number = np.where(is_leaf, nodes.value, nodes.threshold)
 
         #: For each test with one branch per category, its branches in their order.
@@ -120,6 +116,8 @@ class Shape:
             self.order, self.parent = walk(nodes, self.rankings, kept)
             code, number = code[self.order], number[self.order]
         self.code, self.number = code, number
+        #: The features with a numeric test, as places in the vocabulary.
+        self.cut_features = {c >> 1 for c in set(code.tolist()) if c >= 0 and ~c & 1}
         #: The tree for the kernel, from the left and mirrored.
         self.layouts = (
             Postorder(self.parent, code, number, False),

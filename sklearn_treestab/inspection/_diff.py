@@ -1,0 +1,181 @@
+"""What changed between two trees."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from sklearn_treestab._data import Array
+from sklearn_treestab.inspection._diff_tables import (
+    edit_table,
+    leaves_reached,
+    row_changes,
+)
+from sklearn_treestab.inspection._diff_text import count, write_rows, write_script
+from sklearn_treestab.inspection._edit_replay import replay
+from sklearn_treestab.inspection._edit_script import Script
+from sklearn_treestab.metrics._edit_distance import RangeLike, compare_two, nodes_of
+from sklearn_treestab.metrics._options import MAX_WORK, Options
+from sklearn_treestab.metrics._shapes import top_of
+from sklearn_treestab.tree import Tree
+
+
+class TreeDiff:
+    """The cheapest edits from one tree to another, as :func:`tree_diff` finds them.
+
+    The constructor is not public. ``print(diff)`` shows one line per node: ``-`` for
+    the first tree, ``+`` for the second, and ``~`` for a node that is kept but now
+    hangs from another branch.
+
+    Attributes
+    ----------
+    distance : float
+        The edit distance, which the edits' costs add up to.
+    edits : dict of ndarray
+        A table with one row per edit, from the top of the printed diff down:
+        its ``kind``, its ``cost``, the node ``before`` and ``after`` it (the top
+        node of a subtree; empty where there is none), and the conditions
+        ``where`` it happens, in the first tree unless the node is added.
+    changed_rows : ndarray or None
+        The positions of the rows of ``X`` whose prediction changes; None without
+        ``X``.
+    rule_changes : dict of ndarray, or None
+        A table of those rows by the pair of rules that they move between, the
+        largest first: ``n_rows``, ``prediction_a``, ``prediction_b``, ``rule_a``
+        and ``rule_b``. None without ``X``.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import as_tree
+    >>> from sklearn_treestab.inspection import tree_diff
+    >>> a = DecisionTreeClassifier().fit([[0], [2]], ["no", "yes"])
+    >>> b = DecisionTreeClassifier().fit([[0], [2]], ["no", "maybe"])
+    >>> diff = tree_diff(a, b)
+    >>> diff.distance, diff.edits["kind"].tolist(), diff.edits["where"].tolist()
+    (2.0, ['class changed'], ['x0 > 1'])
+    >>> diff.apply(a) == as_tree(b)
+    True
+    """
+
+    def __init__(
+        self, script: Script, max_depth: int | None, leaves: list[Array] | None
+    ) -> None:
+        self._script, self._max_depth = script, max_depth
+        self.distance: float = script.distance
+        self.edits: dict[str, Array] = edit_table(script)
+        self.changed_rows: Array | None = None
+        self.rule_changes: dict[str, Array] | None = None
+        if leaves is not None:
+            self._n_rows = len(leaves[0])
+            self.changed_rows, self.rule_changes = row_changes(script, *leaves)
+
+    def __repr__(self) -> str:
+        edits = count(len(self.edits["kind"]), "edit")
+        return f"<TreeDiff: distance {self.distance:.4g}, {edits}>"
+
+    def __str__(self) -> str:
+        text = write_script(self._script)
+        if self._max_depth is not None:
+            text = f"Both trees are cut at depth {self._max_depth}.\n{text}"
+        if self.rule_changes is not None:
+            text += f"\n\n{write_rows(self._n_rows, self.rule_changes)}"
+        return text
+
+    def apply(self, tree: Any) -> Tree:
+        """Carry out the edits on the first tree, which gives the second.
+
+        Parameters
+        ----------
+        tree : estimator or Tree
+            The first tree, or one with the same tests and leaves. It is not changed.
+
+        Returns
+        -------
+        edited : Tree
+            The second tree, cut at ``max_depth`` if that was given. Training
+            weights and ids are not edits, and are those of the second tree.
+        """
+        nodes = top_of(nodes_of(tree, "tree"), self._max_depth)
+        return Tree(replay(self._script, nodes))
+
+
+def tree_diff(
+    a: Any,
+    b: Any,
+    X: Any = None,
+    y: ArrayLike | None = None,
+    *,
+    feature_ranges: Mapping[str, RangeLike] | None = None,
+    target_range: RangeLike | None = None,
+    cost: Literal["decision", "unit"] = "decision",
+    ignore_empty: bool = False,
+    max_depth: int | None = None,
+    max_work: float = MAX_WORK,
+) -> TreeDiff:
+    """Find the cheapest edits that turn one tree into another.
+
+    The costs and the options are those of :func:`tree_edit_distance`. Where several
+    scripts are equally cheap, one of them is returned, always the same.
+
+    Parameters
+    ----------
+    a, b : estimator or Tree
+        The old tree and the new one: fitted models, also behind pipelines, or
+        trees from :meth:`Tree.from_json`.
+    X : {array-like, sparse matrix, dataframe}, default=None
+        Rows that give the features' ranges. With them, the diff also says which
+        rows change prediction, and between which rules.
+    y : array-like of shape (n_rows,), default=None
+        Values that give the range of a regression target.
+    feature_ranges : dict, default=None
+        From feature names to ``(low, high)`` or to a width; it overrides ``X``.
+    target_range : (float, float) or float, default=None
+        The range of a regression target; it overrides ``y``.
+    cost : {"decision", "unit"}, default="decision"
+        With ``"unit"``, every change costs 1 and no ranges are needed.
+    ignore_empty : bool, default=False
+        Whether to leave out the leaves that received no training rows.
+    max_depth : int, default=None
+        Compare only the tops: nodes at this depth become leaves, also for the
+        predictions on ``X``.
+    max_work : float, default=1e10
+        Refuse at once a pair that takes more steps than this.
+
+    Returns
+    -------
+    diff : TreeDiff
+        Print it to read it.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab.inspection import tree_diff
+    >>> X = [[0], [2], [4], [8]]
+    >>> a = DecisionTreeClassifier().fit(X, ["low", "high", "high", "high"])
+    >>> b = DecisionTreeClassifier().fit(X, ["low", "low", "high", "high"])
+    >>> print(tree_diff(a, b, X))
+    --- a: 3 nodes
+    +++ b: 3 nodes
+    @@ edit distance 0.25 in 1 edit @@
+    - x0 <= 1?
+    + x0 <= 3?  # cut moved (0.25)
+      |   yes: predict low
+      |   no: predict high
+    <BLANKLINE>
+    Predictions change for 1 of 4 rows (25%):
+      1 row
+      - if x0 > 1 then high
+      + if x0 <= 3 then low
+    """
+    options = Options(
+        feature_ranges, target_range, cost, ignore_empty, max_depth, max_work
+    )
+    comparison = compare_two(a, b, X, y, options)
+    leaves = None
+    if X is not None:
+        trees = zip((a, b), comparison.ranges.trees, comparison.trees, strict=True)
+        leaves = [leaves_reached(model, whole, top, X) for model, whole, top in trees]
+    return TreeDiff(Script(comparison), options.max_depth, leaves)
