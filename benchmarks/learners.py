@@ -18,6 +18,7 @@ from benchmarks.learners_drivers import Job, installed, run
 from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
 
 LEARNERS = {"weka": C45Classifier, "r": ConditionalInferenceTreeClassifier}
+ROUNDS = 3
 SMALL_SETS = ["iris", "labor", "soybean", "vowel"]
 
 
@@ -42,9 +43,9 @@ def flipped(n_rows):
 
 
 def best_time(model, X, y, budget):
-    """Fit for ``budget`` seconds, and twice unless that takes very long."""
+    """Fit for ``budget`` seconds, and at least once."""
     times = []
-    while not times or sum(times) < budget * (10 if len(times) < 2 else 1):
+    while not times or sum(times) < budget:
         start = time.process_time()
         model.fit(X, y)
         times.append(time.process_time() - start)
@@ -54,19 +55,28 @@ def best_time(model, X, y, budget):
 def compare(program, sets, budget):
     """Print one learner's table, and return our times."""
     jobs = [Job(X, y, X[:1]) for X, y in sets.values()]
-    results = run(program, jobs, budget) if installed(program) else [None] * len(jobs)
     model = LEARNERS[program]()
+    # Going round all sets several times spreads each one's fits over busy and quiet
+    # spells of the machine.
+    rounds = run(program, jobs * ROUNDS, budget) if installed(program) else []
+    results = [
+        min(rounds[at :: len(jobs)], key=lambda result: result.seconds, default=None)
+        for at in range(len(jobs))
+    ]
+    times, leaves = dict.fromkeys(sets, np.inf), {}
+    for name in [*sets] * ROUNDS:
+        times[name] = min(times[name], best_time(model, *sets[name], budget))
+        leaves[name] = model.get_n_leaves()
     print(f"\n{type(model).__name__} beside {program.capitalize()}")
     print(f"{'set':22}{'rows':>8}{'ours ms':>10}{'theirs ms':>11}{'ratio':>7}  leaves")
-    times = {}
     for name, job, result in zip(sets, jobs, results, strict=True):
-        times[name] = ours = best_time(model, job.X, job.y, budget)
+        ours = times[name]
         line = f"{name:22}{len(job.X):8}{1000 * ours:10.1f}"
         if result is None:
-            line += f"{'-':>11}{'-':>7}  {model.get_n_leaves()}"
+            line += f"{'-':>11}{'-':>7}  {leaves[name]}"
         else:
             line += f"{1000 * result.seconds:11.1f}{ours / result.seconds:7.2f}"
-            line += f"  {model.get_n_leaves()} and {result.n_leaves}"
+            line += f"  {leaves[name]} and {result.n_leaves}"
         print(line, flush=True)
     return times
 
@@ -74,7 +84,7 @@ def compare(program, sets, budget):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000, help="most generated rows")
-    parser.add_argument("--budget", type=float, default=0.7, help="seconds per timing")
+    parser.add_argument("--budget", type=float, default=0.2, help="seconds per round")
     arguments = parser.parse_args()
     sets = {}
     if uci.available():

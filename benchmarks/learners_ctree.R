@@ -29,7 +29,7 @@ for (job in strsplit(readLines(file.path(arguments[1], "jobs")), "\t")) {
     start <- proc.time()
     model <- ctree(y ~ ., train, weights = weights, controls = controls)
     times <- c(times, sum((proc.time() - start)[1:2]))
-    if (sum(times) >= budget * (if (length(times) < 2) 10 else 1)) break
+    if (sum(times) >= budget) break
   }
   proba <- do.call(rbind, treeresponse(model, newdata = test))
   writeLines(

@@ -20,7 +20,6 @@ class J48Driver {
             test.deleteAttributeAt(0);
             J48 model;
             double best = Double.POSITIVE_INFINITY, spent = 0;
-            int fits = 0;
             do {
                 model = new J48();
                 model.setOptions(weka.core.Utils.splitOptions(job[1]));
@@ -29,7 +28,7 @@ class J48Driver {
                 double seconds = (clock.getCurrentThreadCpuTime() - start) / 1e9;
                 best = Math.min(best, seconds);
                 spent += seconds;
-            } while (spent < budget || (++fits < 2 && spent < 10 * budget));
+            } while (spent < budget);
             try (PrintWriter out = new PrintWriter(job[0] + ".out")) {
                 out.println(best + " " + model.measureNumLeaves());
                 for (int row = 0; row < test.numInstances(); row++) {
