@@ -5,11 +5,16 @@ ready in its own form. All run with unit costs, their fastest mode and the only 
 that x-ted's integers allow; edist also runs with the decision costs. Our times are
 for the public function, with its checks. A Tree keeps its prepared form, so the time
 of a first call on two new trees is given as well.
+
+The peers in plain Python take many minutes on the largest trees, and are stopped
+after a minute unless the argument ``--patient`` is given.
 """
 
 import copy
 import importlib
 import itertools
+import signal
+import sys
 import time
 import tracemalloc
 from functools import partial
@@ -24,7 +29,7 @@ from sklearn_treestab.metrics import pairwise_stability, tree_edit_distance
 
 X, Y = make_classification(20_000, 10, n_informative=6, flip_y=0.1, random_state=0)
 RANGES = {f"x{i}": float(width) for i, width in enumerate(np.ptp(X, axis=0))}
-N_TREES = 10
+N_TREES, PATIENCE = 10, 60
 #: Nodes per tree, and how many of the pairs the compiled and the Python peers get.
 SIZES = ((35, 45, 10), (199, 20, 2), (999, 3, 1))
 
@@ -115,6 +120,17 @@ def ours(a, b, cost):
     return partial(tree_edit_distance, a, b, cost=cost, feature_ranges=ranges)
 
 
+def give_up(*_):
+    raise TimeoutError
+
+
+def set_alarm(seconds):
+    """Raise TimeoutError after this many seconds; 0 turns the alarm off."""
+    if hasattr(signal, "setitimer") and "--patient" not in sys.argv:
+        signal.signal(signal.SIGALRM, give_up)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
 def milliseconds(groups, repeats):
     """Return the best CPU time per job of each named list of jobs."""
     jobs = {name: lambda g=g: [job() for job in g] for name, g in groups.items()}
@@ -140,7 +156,14 @@ def report(n_nodes, n_compiled, n_python):
         repeats = (30 if n_nodes < 100 else 3) if is_compiled else 1
         for job in mine:
             job()
-        peer, own = milliseconds({"peer": recording, "ours": mine}, repeats)
+        set_alarm(PATIENCE * len(theirs) * repeats)
+        try:
+            peer, own = milliseconds({"peer": recording, "ours": mine}, repeats)
+        except TimeoutError:
+            print(f"  {name:22} stopped after {PATIENCE} s per pair", flush=True)
+            continue
+        finally:
+            set_alarm(0)
         np.testing.assert_allclose([job() for job in mine], results[: len(mine)])
         print(
             f"  {name:22} {peer:10.3f} {own:8.3f} {peer / own:8.1f} times faster "

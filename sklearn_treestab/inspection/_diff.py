@@ -141,7 +141,7 @@ def tree_diff(
     max_depth : int, default=None
         Compare only the tops: nodes at this depth become leaves, also for the
         predictions on ``X``.
-    max_work : float, default=1e10
+    max_work : float, default=2e10
         Refuse at once a pair that takes more steps than this.
 
     Returns

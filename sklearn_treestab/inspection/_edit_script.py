@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sklearn_treestab.inspection._diff_side import UNMAPPED, Side, content
-from sklearn_treestab.metrics._alignment import best_mapping
+from sklearn_treestab.inspection._edit_mapping import best_mapping
 from sklearn_treestab.metrics._comparison import Comparison
 
 #: A test that is stored differently but reads the same, at no cost. It is not shown.

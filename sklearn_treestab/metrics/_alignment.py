@@ -18,7 +18,7 @@ from sklearn_treestab.metrics._shapes import Shape
 #: The kernel returns to the interpreter, which sees Ctrl-C, after this many steps.
 _STEPS_AT_ONCE = 2**24
 #: A pair of nodes counts as this many steps, so that the limit bounds memory too.
-_STEPS_PER_PAIR = 50
+_STEPS_PER_PAIR = 100
 #: Below this many steps in all, starting threads takes longer than the work.
 _STEPS_FOR_THREADS = 1e8
 
@@ -42,12 +42,12 @@ def search(costs: Any, stop: Event | None = None) -> Any:
     return alignment
 
 
-def distance(comparison: Comparison) -> float:
-    """Return the distance between the first two trees."""
+def align_two(comparison: Comparison) -> tuple[Any, Any]:
+    """Return the first two trees' costs, and their finished alignment."""
     a, b = comparison.pair(0, 1)
     costs = comparison.costs(a, b, plan(comparison, a, b)[0])
     warn_if_uncompiled(_edit_kernel)
-    return search(costs).distance()
+    return costs, search(costs)
 
 
 def distances(comparison: Comparison, pairs: Array, n_jobs: int | None) -> Array:
@@ -80,20 +80,3 @@ def distances(comparison: Comparison, pairs: Array, n_jobs: int | None) -> Array
     finally:
         stop.set()  # only the main thread sees Ctrl-C
     return values
-
-
-def best_mapping(comparison: Comparison) -> tuple[float, list[tuple[int, int, float]]]:
-    """Return the first two trees' distance, and the nodes it maps with their costs."""
-    a, b = comparison.pair(0, 1)
-    costs = comparison.costs(a, b, plan(comparison, a, b)[0])
-    warn_if_uncompiled(_edit_kernel)
-    alignment = search(costs)
-    mapped, pending = [], [(len(a), len(b))]
-    while pending:
-        for x, y, is_pending in alignment.trace(*pending.pop()):
-            mapped.append(
-                (int(a.order[x]), int(b.order[y]), float(costs.between(x, y)))
-            )
-            if is_pending:
-                pending.append((x, y))
-    return alignment.distance(), mapped

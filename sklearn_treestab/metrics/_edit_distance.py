@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from numpy.typing import ArrayLike
 
 from sklearn_treestab._data import Array, require_length, require_rows
-from sklearn_treestab.metrics._alignment import distance, distances
+from sklearn_treestab.metrics._alignment import align_two, distances
 from sklearn_treestab.metrics._comparison import Comparison, comparison_of
 from sklearn_treestab.metrics._options import MAX_WORK, Options
 from sklearn_treestab.metrics._sample import Sample
@@ -71,9 +71,9 @@ def tree_edit_distance(
         Whether to drop the leaves that received no training rows first.
     max_depth : int, default=None
         Compare only the tops: nodes at this depth become leaves.
-    max_work : float, default=1e10
+    max_work : float, default=2e10
         Refuse at once a pair that takes more steps than this. The default admits
-        fitted trees of about 10,000 nodes.
+        fitted trees of more than 5,000 nodes.
 
     Returns
     -------
@@ -102,7 +102,7 @@ def tree_edit_distance(
     options = Options(
         feature_ranges, target_range, cost, ignore_empty, max_depth, max_work
     )
-    return distance(compare_two(a, b, X, y, options))
+    return align_two(compare_two(a, b, X, y, options))[1].distance()
 
 
 def compare_two(a: Any, b: Any, X: Any, y: Any, options: Options) -> Comparison:

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-#: About ten seconds of the compiled kernel, or tables of 1.6 GB.
-MAX_WORK = 1e10
+#: About half a minute of the compiled kernel, or a table of 1.6 GB.
+MAX_WORK = 2e10
 
 
 #: The width of a range, and its low end unless the user gave the width alone.
@@ -96,9 +96,10 @@ def _feature_ranges(given: Any) -> dict[str, Range]:
 def _range(given: Any, feature: str | None = None) -> Range:
     if type(given) is float and 0 <= given < math.inf:
         return given, None
-    if type(given) is tuple or not isinstance(given, (str, bytes, Mapping)):
-        if type(given) is not tuple and _is_size(given) and math.isfinite(given):
-            return float(given), None
+    is_pair = type(given) is tuple  # the usual case, and quicker to see than the others
+    if not is_pair and _is_size(given) and math.isfinite(given):
+        return float(given), None
+    if is_pair or not isinstance(given, (str, bytes, Mapping)):
         try:
             low, high = map(float, given)
         except (TypeError, ValueError):

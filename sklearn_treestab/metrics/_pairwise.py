@@ -129,7 +129,7 @@ def pairwise_stability(
         Whether to drop the leaves that received no training rows first.
     max_depth : int, default=None
         Compare only the tops: nodes at this depth become leaves.
-    max_work : float, default=1e10
+    max_work : float, default=2e10
         Refuse at once if any one pair takes more steps than this.
     n_jobs : int, default=None
         The number of threads.

@@ -20,7 +20,7 @@ from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._routing import category_codes
 
 #: A pair of leaves counts as this many steps, besides one for each coordinate.
-_STEPS_PER_PAIR = 200
+_STEPS_PER_PAIR = 400
 
 
 class _NumericAxis:

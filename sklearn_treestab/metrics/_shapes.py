@@ -144,6 +144,14 @@ class Shape:
         return known[grouping]
 
     @cached_property
+    def children(self) -> list[list[int]]:
+        """The places of each node's children."""
+        children: list[list[int]] = [[] for _ in self.order]
+        for place, parent in enumerate(self.parent[1:].tolist(), start=1):
+            children[parent].append(place)
+        return children
+
+    @cached_property
     def subset_features(self) -> set[str]:
         """The features that have a test of subsets."""
         return {

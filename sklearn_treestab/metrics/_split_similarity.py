@@ -26,12 +26,10 @@ class _Positions:
         weights = nodes.weight[shape.order]
         self.share = (weights / weights[0]).tolist() if len(nodes) > 1 else [1.0]
         self.code = shape.code.tolist()
-        self.children: list[list[int]] = [[] for _ in self.share]
+        self.children = shape.children
         #: The sum of the shares of a node's tests: its own, and all below it.
         self.mass = [s * (c >= 0) for s, c in zip(self.share, self.code, strict=True)]
         parents = shape.parent.tolist()
-        for place in range(1, len(shape)):
-            self.children[parents[place]].append(place)
         for place in range(len(shape) - 1, 0, -1):
             self.mass[parents[place]] += self.mass[place]
         #: The children's categories, at tests with one branch per category.

@@ -107,6 +107,17 @@ def test_kinds(a, b, edits):
     assert dict(zip(table["kind"], table["cost"], strict=True)) == edits
 
 
+@pytest.mark.parametrize("mirror", [1, -1])
+def test_of_equal_scripts_the_one_that_moves_no_other_leaf_is_chosen(mirror):
+    def node(feature, *below):
+        return cut(feature, 1, *below[::mirror])
+
+    small = node("w", C, node("u", A, B))
+    large = node("w", C, node("u", node("v", A, B), B))
+    for diff in (diff_of(small, large), diff_of(large, small)):
+        assert str(diff).count("kept, moved") == 1
+
+
 def test_the_text_and_the_tables():
     a = cut("u", 1, A, split("c", [["q"], ["p"], ["r"]], [B, A, C]))
     b = cut("u", 2, A, split("c", [["p"], ["q"], ["r"]], [A, B, cut("u", 3, C, A)]))
