@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 
 from sklearn_treestab._data import Array
 from sklearn_treestab.inspection._diff_tables import (
+    Outcome,
     edit_table,
-    leaves_reached,
+    outcome_of,
     row_changes,
 )
 from sklearn_treestab.inspection._diff_text import count, write_rows, write_script
@@ -61,16 +62,16 @@ class TreeDiff:
     """
 
     def __init__(
-        self, script: Script, max_depth: int | None, leaves: list[Array] | None
+        self, script: Script, max_depth: int | None, outcomes: list[Outcome] | None
     ) -> None:
         self._script, self._max_depth = script, max_depth
         self.distance: float = script.distance
         self.edits: dict[str, Array] = edit_table(script)
         self.changed_rows: Array | None = None
         self.rule_changes: dict[str, Array] | None = None
-        if leaves is not None:
-            self._n_rows = len(leaves[0])
-            self.changed_rows, self.rule_changes = row_changes(script, *leaves)
+        if outcomes is not None:
+            self._n_rows = len(outcomes[0].leaves)
+            self.changed_rows, self.rule_changes = row_changes(script, *outcomes)
 
     def __repr__(self) -> str:
         edits = count(len(self.edits["kind"]), "edit")
@@ -127,7 +128,8 @@ def tree_diff(
         trees from :meth:`Tree.from_json`.
     X : {array-like, sparse matrix, dataframe}, default=None
         Rows that give the features' ranges. With them, the diff also says which
-        rows change prediction, and between which rules.
+        rows change prediction, and between which rules. A model that was fitted on
+        exactly these columns makes its own predictions; otherwise its tree does.
     y : array-like of shape (n_rows,), default=None
         Values that give the range of a regression target.
     feature_ranges : dict, default=None
@@ -174,8 +176,8 @@ def tree_diff(
         feature_ranges, target_range, cost, ignore_empty, max_depth, max_work
     )
     comparison = compare_two(a, b, X, y, options)
-    leaves = None
+    outcomes = None
     if X is not None:
         trees = zip((a, b), comparison.ranges.trees, comparison.trees, strict=True)
-        leaves = [leaves_reached(model, whole, top, X) for model, whole, top in trees]
-    return TreeDiff(Script(comparison), options.max_depth, leaves)
+        outcomes = [outcome_of(model, whole, top, X) for model, whole, top in trees]
+    return TreeDiff(Script(comparison), options.max_depth, outcomes)

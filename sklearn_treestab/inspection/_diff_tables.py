@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_treestab._data import Array
+from sklearn_treestab._data import Array, column_names
 from sklearn_treestab.inspection._diff_side import Side
 from sklearn_treestab.inspection._edit_script import RESTATED, Script
+from sklearn_treestab.metrics._codes import encode
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._nodes import NO_ROUTE, Nodes
 from sklearn_treestab.tree._routing import route
@@ -30,47 +32,65 @@ def edit_table(script: Script) -> dict[str, Array]:
     }
 
 
-def leaves_reached(model: Any, whole: Nodes, top: Nodes, X: Any) -> Array:
-    """Return each row's leaf in ``top``, the compared part of a model's tree."""
+class Outcome(NamedTuple):
+    """Each row's leaf in the compared part of a tree, and its prediction."""
+
+    leaves: Array
+    predictions: Array
+
+
+def outcome_of(model: Any, whole: Nodes, top: Nodes, X: Any) -> Outcome:
+    """Send rows down ``top``, the compared part of a model's tree."""
     routes = np.append(top.missing[top.tests], top.unseen[list(top.branches)])
-    if isinstance(model, Tree) or NO_ROUTE not in routes:
-        return route(top, X)
-    # Only the model knows where, say, a nearest-neighbour imputer sends a row.
-    by_id = whole.leaves[whole.ids[whole.leaves].argsort()]
-    leaves = by_id[whole.ids[by_id].searchsorted(ModelView(model, X).leaves())]
-    return (np.cumsum(whole.depths <= top.depths.max()) - 1)[leaves]
+    names = tuple(whole.feature_names) if whole.named else ()
+    takes_rows = not isinstance(model, Tree) and tuple(column_names(X) or ()) == names
+    if takes_rows and NO_ROUTE in routes:
+        # Only the model knows where, say, a nearest-neighbour imputer sends a row.
+        by_id = whole.leaves[whole.ids[whole.leaves].argsort()]
+        leaves = by_id[whole.ids[by_id].searchsorted(ModelView(model, X).leaves())]
+        leaves = (np.cumsum(whole.depths <= top.depths.max()) - 1)[leaves]
+    else:
+        leaves = route(top, X)
+    if takes_rows and top is whole:
+        # A model may not follow one leaf: C4.5 blends branches for missing values.
+        # Rows that its pipeline refuses, such as new categories, follow the tree.
+        with suppress(ValueError):
+            return Outcome(leaves, ModelView(model, X).predict().ravel())
+    return Outcome(leaves, top.predictions(leaves))
 
 
 def row_changes(
-    script: Script, old: Array, new: Array
+    script: Script, old: Outcome, new: Outcome
 ) -> tuple[Array, dict[str, Array]]:
     """Return the rows whose prediction changes, and a table of their two rules."""
-    a, b = script.a, script.b
-    keys, inverse, sizes = np.unique(
-        old * len(b.nodes) + new, return_inverse=True, return_counts=True
-    )
-    old, new = np.divmod(keys, len(b.nodes))
-    before, after = a.nodes.predictions(old), b.nodes.predictions(new)
-    if a.nodes.classes is None:  # the same mean, summed in another order, is no change
-        differs = ~np.isclose(before, after, rtol=1e-12, atol=0)
-    else:
-        differs = before.astype(object) != after.astype(object)
-    chosen = np.flatnonzero(differs)
-    chosen = chosen[np.argsort(-sizes[chosen], kind="stable")]
-    return np.flatnonzero(differs[inverse]), {
-        "n_rows": sizes[chosen],
-        "prediction_a": before[chosen],
-        "prediction_b": after[chosen],
-        "rule_a": _rules(a, old[chosen].tolist()),
-        "rule_b": _rules(b, new[chosen].tolist()),
+    rows = np.flatnonzero(_differ(script.a, old.predictions, new.predictions))
+    keys = np.column_stack([encode(one)[1][rows] for one in (*old, *new)])
+    _, first, sizes = np.unique(keys, axis=0, return_index=True, return_counts=True)
+    order = np.argsort(-sizes, kind="stable")
+    examples = rows[first[order]]
+    return rows, {
+        "n_rows": sizes[order],
+        "prediction_a": old.predictions[examples],
+        "prediction_b": new.predictions[examples],
+        "rule_a": _rules(script.a, old.leaves[examples], old.predictions[examples]),
+        "rule_b": _rules(script.b, new.leaves[examples], new.predictions[examples]),
     }
 
 
-def _rules(side: Side, leaves: list[int]) -> Array:
-    if len(side.nodes) == 1:
-        return _texts([f"always {side.text[0]}"] * len(leaves))
-    conditions = side.conditions(set(leaves))
-    return _texts([f"if {conditions[leaf]} then {side.text[leaf]}" for leaf in leaves])
+def _differ(side: Side, before: Array, after: Array) -> Array:
+    if side.nodes.classes is None:  # a mean summed in another order is no change
+        return ~np.isclose(before, after, rtol=1e-12, atol=0)
+    return before.astype(object) != after.astype(object)
+
+
+def _rules(side: Side, leaves: Array, predictions: Array) -> Array:
+    conditions, rules = side.conditions(set(leaves.tolist())), []
+    departs = _differ(side, side.nodes.predictions(leaves), predictions)
+    for place, leaf in enumerate(leaves.tolist()):
+        start = f"if {conditions[leaf]} then" if leaf else "always"
+        end = f", but the model predicts {predictions[place]}" if departs[place] else ""
+        rules.append(f"{start} {side.text[leaf]}{end}")
+    return _texts(rules)
 
 
 def _texts(texts: list[str]) -> Array:

@@ -15,6 +15,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import Tree, as_tree
 from sklearn_treestab.inspection import tree_diff
+from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.metrics import tree_edit_distance
 from tests import trees
 from tests.metrics.structure import RANGES, random_spec, specs, split, weight
@@ -180,6 +181,24 @@ def test_rows_that_change_behind_pipelines(imputer, max_depth):
     moves = Counter(zip(before[changed], after[changed], strict=True))
     assert table.n_rows.sum().to_dict() == moves
     assert diff.apply(a).rules() == as_tree(fit(folds[1], max_depth or 4)).rules()
+
+
+def test_rows_change_as_the_model_predicts_where_it_blends_branches():
+    X, y = mixed_frame(300, gaps=True)
+    a, b = (C45Classifier().fit(X[k::2], y[k::2]) for k in (0, 1))
+    diff = tree_diff(a, b, X)
+    changed = np.flatnonzero(a.predict(X) != b.predict(X))
+    assert np.array_equal(diff.changed_rows, changed)
+    assert diff.rule_changes["n_rows"].sum() == len(changed)
+    assert any("but the model predicts" in r for r in diff.rule_changes["rule_a"])
+
+
+def test_models_of_different_columns():
+    X, y = load_wine(return_X_y=True, as_frame=True)
+    few = X.iloc[:, :4]
+    a, b = (DecisionTreeClassifier(max_depth=2).fit(rows, y) for rows in (few, X))
+    changed = np.flatnonzero(a.predict(few) != b.predict(X))
+    assert np.array_equal(check(a, b, X).changed_rows, changed)
 
 
 def test_a_stored_tree_against_a_model(container):
