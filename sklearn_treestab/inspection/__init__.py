@@ -1,0 +1,21 @@
+"""What changed between trees, and what recurs among them."""
+
+from sklearn_treestab.inspection._diff import TreeDiff, tree_diff
+from sklearn_treestab.inspection._families import cluster_trees, representative_tree
+from sklearn_treestab.inspection._features import feature_usage
+from sklearn_treestab.inspection._rows import row_instability
+from sklearn_treestab.inspection._rules import rule_stability
+from sklearn_treestab.inspection._seeds import seed_stability
+from sklearn_treestab.inspection._splits import split_stability
+
+__all__ = [
+    "TreeDiff",
+    "cluster_trees",
+    "feature_usage",
+    "representative_tree",
+    "row_instability",
+    "rule_stability",
+    "seed_stability",
+    "split_stability",
+    "tree_diff",
+]

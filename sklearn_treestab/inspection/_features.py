@@ -1,0 +1,132 @@
+"""Which features the resampled trees test, and where they cut them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from sklearn_treestab._data import Array
+from sklearn_treestab.inspection._matching import subtree_ends
+from sklearn_treestab.inspection._resamples import Resamples, in_order, objects
+from sklearn_treestab.inspection._splits import MIN_ROWS, MIN_SIMILARITY, Recurrence
+from sklearn_treestab.tree._nodes import LEAF, Nodes
+
+
+def feature_usage(
+    evaluation: Any, *, min_similarity: float = MIN_SIMILARITY, min_rows: int = MIN_ROWS
+) -> dict[str, Array]:
+    """Say how often the resampled trees test each feature, and at which cuts.
+
+    Parameters
+    ----------
+    evaluation : StabilityCV
+        Fitted, with a single tree as its estimator.
+    min_similarity : float, default=0.7
+        As in :func:`split_stability`. It affects only ``stand_ins``.
+    min_rows : int, default=5
+        As in :func:`split_stability`. It affects only ``stand_ins``.
+
+    Returns
+    -------
+    table : dict of columns
+        One row per column of the data, by falling frequency and then reach.
+
+        - ``feature``, ``in_full``: its name, and whether the full-data tree tests it.
+        - ``frequency``, ``ci_low``, ``ci_high``: the share of trees that test it, with
+          a 95% interval (NaN below three models or repetitions).
+        - ``reach``: the mean share of a tree's training weight that meets a test of
+          it. Deep trees test nearly every feature somewhere; this tells them apart.
+        - ``cuts``, ``cut_support``: arrays of all its finite numeric cuts in the
+          resampled trees, in rising order, and of the share of the training weight
+          at each.
+        - ``full_cuts``: an array of its finite cuts in the full-data tree.
+        - ``data_low``, ``data_high``: its 1st and 99th percentiles, as a scale for the
+          cuts; NaN if it has no cuts.
+        - ``stand_ins``: a dict from each feature that replaces it in a test of the
+          full-data tree, or that it replaces, to the share of trees where it does.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import StabilityCV
+    >>> from sklearn_treestab.inspection import feature_usage
+    >>> tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> features = feature_usage(StabilityCV(tree).fit(X, y))
+    >>> features["feature"][0], float(features["frequency"][0])
+    ('petal width (cm)', 1.0)
+    """
+    return feature_table(Recurrence(Resamples(evaluation), min_similarity, min_rows))
+
+
+def feature_table(recurrence: Recurrence) -> dict[str, Array]:
+    """Return the result of :func:`feature_usage`."""
+    resamples, full = recurrence.resamples, recurrence.nodes
+    features = np.arange(len(full.feature_names))
+    trees = resamples.trees
+    frequency = np.mean([np.isin(features, tree.feature) for tree in trees], axis=0)
+    reach = np.mean([_reach(tree) for tree in trees], axis=0)
+    low, high = resamples.share_interval(frequency)
+    (cuts, support), full_cuts = _cuts(trees), _cuts([full])[0]
+    is_cut = np.array(
+        [len(a) + len(b) > 0 for a, b in zip(cuts, full_cuts, strict=True)]
+    )
+    span = np.full((len(features), 2), np.nan)
+    for feature, values in resamples.columns(features[is_cut]):
+        span[feature] = np.percentile(values, [1, 99])
+    table = {
+        "feature": objects(list(full.feature_names)),
+        "in_full": np.isin(features, full.feature),
+        "frequency": frequency,
+        "ci_low": low,
+        "ci_high": high,
+        "reach": reach,
+        "cuts": cuts,
+        "cut_support": support,
+        "full_cuts": full_cuts,
+        "data_low": span[:, 0],
+        "data_high": span[:, 1],
+        "stand_ins": objects([recurrence.shares(one) for one in _swaps(recurrence)]),
+    }
+    return in_order(table, np.lexsort((-reach, -frequency)))
+
+
+def _reach(nodes: Nodes) -> Array:
+    """Return the share of the training weight that meets each feature."""
+    reach, ends = np.zeros(len(nodes.feature_names)), subtree_ends(nodes)
+    counted_until = np.zeros(len(reach), dtype=np.intp)
+    for test in nodes.tests.tolist():
+        feature = nodes.feature[test]
+        if test >= counted_until[feature]:
+            reach[feature] += nodes.weight[test] / nodes.weight[0]
+            counted_until[feature] = ends[test]
+    return np.minimum(reach, 1)
+
+
+def _cuts(trees: list[Nodes]) -> tuple[Array, Array]:
+    """Return, for each feature, its finite cuts and the share of weight at each."""
+    feature = np.concatenate([tree.feature for tree in trees])
+    cut = np.concatenate([tree.threshold for tree in trees])
+    support = np.concatenate([tree.weight / tree.weight[0] for tree in trees])
+    order = np.lexsort((cut, feature))
+    order = order[np.isfinite(cut[order]) & (feature[order] != LEAF)]
+    edges = np.searchsorted(feature[order], range(1, len(trees[0].feature_names)))
+    return (
+        objects(np.split(cut[order], edges)),
+        objects(np.split(support[order], edges)),
+    )
+
+
+def _swaps(recurrence: Recurrence) -> list[Counter[int]]:
+    """Count the trees in which two features take each other's place."""
+    full = recurrence.nodes
+    own = full.feature[full.tests].tolist()
+    counts: list[Counter[int]] = [Counter() for _ in full.feature_names]
+    for found in recurrence.features.tolist():
+        pairs = {(a, b) for a, b in zip(own, found, strict=True) if b not in (a, LEAF)}
+        for first, second in pairs | {(b, a) for a, b in pairs}:
+            counts[first][second] += 1
+    return counts

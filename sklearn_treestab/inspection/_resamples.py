@@ -1,0 +1,146 @@
+"""The models of a fitted ``StabilityCV``, read for inspection."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from sklearn_treestab._data import Array, as_table, n_rows, numeric_column
+from sklearn_treestab.model_selection import StabilityCV
+from sklearn_treestab.model_selection._jackknife import MIN_UNITS, mean_of_pairs
+from sklearn_treestab.preprocessing._catalogue import gappy_columns
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._routing import locate_columns
+from sklearn_treestab.tree._unwrap import require_fitted
+from sklearn_treestab.tree._views import ModelView
+
+
+class NotInspectableError(ValueError):
+    """The models lack what an inspection needs. A report leaves that part out."""
+
+
+class Resamples:
+    """The models whose fit succeeded, and the rows that they are compared on."""
+
+    def __init__(self, evaluation: Any) -> None:
+        if not isinstance(evaluation, StabilityCV):
+            raise TypeError(
+                f"evaluation must be a fitted StabilityCV; got "
+                f"{type(evaluation).__name__}. Pass StabilityCV(estimator).fit(X, y)."
+            )
+        require_fitted(evaluation, "evaluation")
+        self.run = run = evaluation._run
+        self.data = run.plan.data
+        self.views = [self._view(run.fits[split].model) for split in run.alive]
+        self.traits = self.views[0].traits()
+        self.units = run.plan.design.units(run.alive)
+        self.n_units = len(np.unique(self.units))
+        given = self.data.weights_eval
+        count = n_rows(self.data.X_eval)
+        weights = np.ones(count) if given is None else given / given.max()
+        #: The evaluation rows that count. Below this share, squares would vanish.
+        self.rows = np.flatnonzero(weights > 1e-60)
+        self.weights = weights[self.rows]
+
+    def _view(self, model: Any) -> ModelView:
+        return ModelView(model, self.data.X_eval, "The estimator of evaluation")
+
+    @cached_property
+    def full(self) -> ModelView:
+        """The model of all rows."""
+        if self.run.full.error is not None:
+            raise NotInspectableError(
+                "In evaluation, the fit on all rows failed, so there is no tree to "
+                "describe. Set error_score='raise' to see why."
+            )
+        return self._view(self.run.full.model)
+
+    def require_single_trees(self) -> None:
+        """Refuse models that are not one tree each."""
+        if self.traits.kind != "tree":
+            raise NotInspectableError(
+                f"The estimator of evaluation is {self.traits.name}, which is not a "
+                "single tree, so it has no tests or rules of its own. Evaluate a "
+                "decision tree, or pass a fitted ensemble to representative_tree."
+            )
+
+    def require_predictions(self) -> None:
+        """Refuse models that do not predict one target."""
+        if self.traits.task is None or self.traits.multi_output:
+            what = "several targets" if self.traits.task else "no target"
+            raise NotInspectableError(
+                f"The estimator of evaluation, {self.traits.name}, predicts {what}. "
+                "Evaluate a classifier or a regressor of one target."
+            )
+
+    def _read(self, view: ModelView) -> Nodes:
+        self.require_single_trees()
+        return view.nodes(tests_only=self.traits.multi_output)
+
+    @cached_property
+    def trees(self) -> list[Nodes]:
+        """The resampled trees, in the user's columns and units."""
+        return [self._read(view) for view in self.views]
+
+    @cached_property
+    def full_tree(self) -> Nodes:
+        """The tree of all rows, in the user's columns and units."""
+        return self._read(self.full)
+
+    @cached_property
+    def gappy(self) -> frozenset[int]:
+        """The columns that have missing values in the user's data."""
+        gappy = gappy_columns(self.data.X)
+        return gappy | gappy_columns(self.data.X_eval) if self.data.fresh else gappy
+
+    def columns(self, features: Array) -> Iterator[tuple[int, Array]]:
+        """Yield each numeric feature with its finite training values, if any."""
+        table, nodes = as_table(self.data.X), self.full_tree
+        positions = locate_columns(nodes, table, features.tolist())
+        for feature, position in zip(features.tolist(), positions, strict=True):
+            values = numeric_column(table, position, nodes.feature_names[feature])
+            if (finite := np.isfinite(values)).any():
+                yield feature, values[finite]
+
+    def reached(self, view: ModelView, nodes: Nodes) -> Array:
+        """Return the place in ``nodes`` of the leaf of each row that counts."""
+        by_id = nodes.leaves[np.argsort(nodes.ids[nodes.leaves])]
+        return by_id[np.searchsorted(nodes.ids[by_id], view.leaves()[self.rows])]
+
+    def share_interval(self, shares: Array) -> tuple[Array, Array]:
+        """Return Wilson's 95% interval for shares of the models.
+
+        Each independent unit counts once, which is safe however alike the models of
+        one repetition are. Unlike the jackknife, it keeps a width at 0 and at 1.
+        """
+        if self.n_units < MIN_UNITS:
+            return np.full(len(shares), np.nan), np.full(len(shares), np.nan)
+        pull = stats.norm.ppf(0.975) ** 2 / self.n_units
+        centre = (shares + pull / 2) / (1 + pull)
+        reach = np.sqrt(pull * shares * (1 - shares) + pull**2 / 4) / (1 + pull)
+        return np.clip(centre - reach, 0, shares), np.clip(centre + reach, shares, 1)
+
+    def mean_interval(self, scores: Array) -> tuple[Array, Array]:
+        """Return the jackknife's 95% interval for means of scores from 0 to 1.
+
+        ``scores`` has one row per model.
+        """
+        units = np.column_stack([self.units, self.units])
+        errors = np.array([mean_of_pairs(column, units).se for column in scores.T])
+        reach = errors * stats.t.ppf(0.975, max(self.n_units - 1, 1))
+        means = scores.mean(axis=0)
+        return np.maximum(means - reach, 0), np.minimum(means + reach, 1)
+
+
+def objects(items: list[Any]) -> Array:
+    """Make a column that holds each item as it is, arrays and dicts too."""
+    return np.fromiter(items, dtype=object, count=len(items))
+
+
+def in_order(table: dict[str, Array], order: Array) -> dict[str, Array]:
+    """Reorder the rows of a table."""
+    return {name: column[order] for name, column in table.items()}

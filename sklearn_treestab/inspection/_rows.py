@@ -1,0 +1,106 @@
+"""How much each row's prediction depends on the training rows."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from sklearn_treestab._data import Array, n_rows
+from sklearn_treestab.inspection._resamples import Resamples
+from sklearn_treestab.metrics._cells import majority
+from sklearn_treestab.metrics._codes import align, encode
+
+
+def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Array]:
+    """Say how often each row's prediction flips, or how far it spreads.
+
+    Parameters
+    ----------
+    evaluation : StabilityCV
+        Fitted, with any classifier or regressor of one target as its estimator.
+    held_out : bool, default=False
+        Use, for each row, only the models that did not train on it. A deep tree
+        memorises its training rows, so this is what a new row like it would meet.
+        It changes nothing if the evaluation was given ``X_eval``.
+
+    Returns
+    -------
+    table : dict of columns
+        One row per evaluation row, in their order, whatever their weights.
+
+        - ``row``, ``n_models``: its position, and the number of models used. With
+          fewer than two there is a warning, and its statistics are NaN or None.
+        - ``prediction``: that of the full-data model, unless that fit failed.
+        - ``majority``, ``flip_rate``, for classification: its commonest label (the
+          smallest in a tie), and the share of models that give another.
+        - ``mean``, ``std``, ``min``, ``max``, for regression: of its predictions.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import StabilityCV
+    >>> from sklearn_treestab.inspection import row_instability
+    >>> tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    >>> X, y = load_iris(return_X_y=True)
+    >>> rows = row_instability(StabilityCV(tree).fit(X, y), held_out=True)
+    >>> int(rows["n_models"][0]), float(rows["flip_rate"][0])
+    (15, 0.0)
+    """
+    resamples = Resamples(evaluation)
+    if not isinstance(held_out, (bool, np.bool_)):
+        raise TypeError(f"held_out must be True or False; got {held_out!r}.")
+    resamples.require_predictions()
+    run, count = resamples.run, n_rows(resamples.data.X_eval)
+    used = np.ones((len(run.alive), count), dtype=bool)
+    if held_out and not resamples.data.fresh:
+        used = ~np.array([run.plan.design.trained_on(split) for split in run.alive])
+    n_models = used.sum(axis=0)
+    known = n_models >= 2
+    if not known.any():
+        raise ValueError(
+            "held_out=True needs rows that two or more models did not train on, and "
+            "this cv has none. Use cv=None, a repeated splitter, or X_eval."
+        )
+    if not known.all():
+        warnings.warn(
+            f"{count - known.sum()} of the {count} rows were held out from fewer than "
+            "two models, so their instability is NaN. Use more splits.",
+            UserWarning,
+            stacklevel=2,
+        )
+    table = {"row": np.arange(count), "n_models": n_models}
+    if run.full.error is None:
+        table["prediction"] = resamples.full.predict().ravel()
+    predictions = [view.predict().ravel()[known] for view in resamples.views]
+    describe = _votes if resamples.traits.task == "classification" else _spread
+    for name, values in describe(predictions, used[:, known]).items():
+        table[name] = values
+        if not known.all():
+            table[name] = np.full(count, None if name == "majority" else np.nan)
+            table[name][known] = values
+    return table
+
+
+def _votes(predictions: list[Array], used: Array) -> dict[str, Array]:
+    vocabularies, own = zip(*map(encode, predictions), strict=True)
+    labels, places = align(vocabularies)
+    codes = np.array([new[old] for new, old in zip(places, own, strict=True)])
+    winners = majority(np.nonzero(used)[1], codes[used], None)
+    kind = np.result_type(*{one.dtype for one in predictions})
+    return {
+        "majority": labels.astype(kind)[winners],
+        "flip_rate": np.mean(codes != winners, axis=0, where=used),
+    }
+
+
+def _spread(predictions: list[Array], used: Array) -> dict[str, Array]:
+    values = np.array(predictions, dtype=np.float64)
+    return {
+        "mean": values.mean(axis=0, where=used),
+        "std": values.std(axis=0, ddof=1, where=used),
+        "min": values.min(axis=0, where=used, initial=np.inf),
+        "max": values.max(axis=0, where=used, initial=-np.inf),
+    }

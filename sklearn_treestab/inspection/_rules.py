@@ -1,0 +1,104 @@
+"""How well each rule of the full-data tree holds in the resampled trees."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sklearn_treestab._data import Array
+from sklearn_treestab._params import check_count
+from sklearn_treestab.inspection._resamples import Resamples, in_order
+from sklearn_treestab.inspection._splits import MIN_ROWS
+from sklearn_treestab.metrics._cells import cells
+from sklearn_treestab.metrics._codes import encode
+from sklearn_treestab.preprocessing._catalogue import Catalogue
+
+
+def rule_stability(evaluation: Any, *, min_rows: int = MIN_ROWS) -> dict[str, Array]:
+    """Say how well each rule of the full-data tree holds in the resampled trees.
+
+    Parameters
+    ----------
+    evaluation : StabilityCV
+        Fitted, with a single tree of one target as its estimator.
+    min_rows : int, default=5
+        Rules with fewer evaluation rows go last, since they match easily by luck.
+
+    Returns
+    -------
+    table : dict of columns
+        One row per leaf, the most trustworthy first: by ``jaccard`` times
+        ``prediction_holds``, or for regression by ``jaccard``.
+
+        - ``node``, ``rule``, ``prediction``: the leaf's id in the model, its
+          conditions as text, and its label or value.
+        - ``n_rows``, ``support``: its evaluation rows, and their share of the weight.
+          Where there are none, the columns below are NaN.
+        - ``jaccard``, ``ci_low``, ``ci_high``: the mean over the resampled trees of
+          the Jaccard index between its rows and those of the closest leaf, with the
+          jackknife's 95% interval (NaN below three models or repetitions).
+        - ``prediction_holds``, for classification: the mean share of its rows to which
+          a resampled tree gives the same label.
+        - ``prediction_shift``, for regression: the root mean square difference between
+          its value and what the resampled trees predict for its rows.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import StabilityCV
+    >>> from sklearn_treestab.inspection import rule_stability
+    >>> tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> rules = rule_stability(StabilityCV(tree).fit(X, y))
+    >>> rules["rule"][0], int(rules["n_rows"][0])
+    ('petal width (cm) <= 0.8', 50)
+    """
+    return rule_table(Resamples(evaluation), check_count(min_rows, "min_rows", 1))
+
+
+def rule_table(resamples: Resamples, min_rows: int = MIN_ROWS) -> dict[str, Array]:
+    """Return the result of :func:`rule_stability`."""
+    resamples.require_single_trees()
+    resamples.require_predictions()
+    full, rows, weights = resamples.full, resamples.rows, resamples.weights
+    catalogue = Catalogue(full.model, full.X)
+    catalogue.gappy = resamples.gappy
+    leaves, size = catalogue.table, catalogue.size
+    leaf = catalogue.locate(full.leaves())[rows, 0]
+    count, mass = np.bincount(leaf, None, size), np.bincount(leaf, weights, size)
+    stated = leaves["prediction"][leaf]
+    classifies = resamples.traits.task == "classification"
+
+    best = np.zeros((len(resamples.views), size))
+    per_row = np.zeros(len(rows))
+    for scores, view in zip(best, resamples.views, strict=True):
+        other = encode(view.leaves()[rows])[1]
+        sizes = np.bincount(other, weights)
+        both = cells(leaf, size, other[np.newaxis], len(sizes), weights)
+        either = mass[both.first] + sizes[both.second] - both.mass
+        np.maximum.at(scores, both.first, np.minimum(both.mass / either, 1))
+        predicted = view.predict().ravel()[rows]
+        per_row += predicted == stated if classifies else (predicted - stated) ** 2
+
+    empty = np.where(count, 0.0, np.nan)
+    per_rule = np.bincount(leaf, weights * (per_row / len(best)), size) / (mass + empty)
+    jaccard = best.mean(axis=0) + empty
+    low, high = resamples.mean_interval(best)
+    table = {
+        "node": leaves["region"],
+        "rule": leaves["rule"],
+        "prediction": leaves["prediction"],
+        "n_rows": count,
+        "support": mass / mass.sum(),
+        "jaccard": jaccard,
+        "ci_low": low + empty,
+        "ci_high": high + empty,
+    }
+    if classifies:
+        table["prediction_holds"] = per_rule
+    else:
+        table["prediction_shift"] = np.sqrt(per_rule)
+    trust = jaccard * per_rule if classifies else jaccard
+    return in_order(table, np.lexsort((-mass, -trust, count < min_rows)))
