@@ -23,6 +23,7 @@ from sklearn_treestab.metrics._measures import MEASURES, Measure, get_measure
 from sklearn_treestab.metrics._options import MAX_WORK, changed_options
 from sklearn_treestab.metrics._sample import Reading, Sample, read
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._registry import find_reader
 from sklearn_treestab.tree._views import ModelView
 
 
@@ -216,7 +217,8 @@ def sample_models(
 
 def views_of(models: Any, X: Any) -> list[ModelView]:
     """View a list of models, or the members of one ensemble."""
-    if hasattr(models, "fit") or not hasattr(models, "__iter__"):
+    # Some ensembles can be iterated, but their members lack the user's columns.
+    if find_reader(models) or hasattr(models, "fit") or not hasattr(models, "__iter__"):
         view = ModelView(models, X, "models")
         if view.traits().kind != "ensemble":
             raise TypeError(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_treestab._data import check_weights, require_length
+from sklearn_treestab._params import check_choice
 from sklearn_treestab.metrics import _region_measures
 from sklearn_treestab.metrics._chance import expected_square
 from sklearn_treestab.metrics._codes import check_ids, encode
@@ -57,7 +58,7 @@ def region_compatibility(
     >>> round(region_compatibility(a, b), 4)
     0.4482
     """
-    _check_choice("kernel", kernel, "jaccard", "identity")
+    check_choice(kernel, "kernel", "jaccard", "identity")
     overlaps = _two(a, b, sample_weight).overlaps(_PAIR)
     return float(np.sqrt(getattr(overlaps, kernel)[0]))
 
@@ -236,8 +237,8 @@ def expected_region_compatibility(
     >>> round(expected_region_compatibility([0, 0, 1, 1], [0, 1, 0, 1]), 4)
     0.4714
     """
-    _check_choice("kernel", kernel, "jaccard", "identity")
-    _check_choice("method", method, "exact", "approximate")
+    check_choice(kernel, "kernel", "jaccard", "identity")
+    check_choice(method, "method", "exact", "approximate")
     partitions = _two(a, b, sample_weight).partitions
     square = expected_square(partitions, _PAIR, kernel, exact=method == "exact")
     return float(np.sqrt(square[0]))
@@ -255,8 +256,3 @@ def _beside(a: Any, values: Any, name: str) -> Any:
     checked = check_ids(values, name)
     require_length(checked, len(a), name, like="a")
     return checked
-
-
-def _check_choice(name: str, value: Any, *choices: str) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")

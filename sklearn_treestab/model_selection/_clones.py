@@ -13,7 +13,9 @@ from sklearn.base import clone
 
 from sklearn_treestab._data import Array, n_rows, take_rows
 from sklearn_treestab._params import fit_model
+from sklearn_treestab.metrics._codes import check_ids, encode
 from sklearn_treestab.model_selection._refit import rebuild, weight_keyword
+from sklearn_treestab.model_selection._splitters import can_stratify, stratified_draws
 from sklearn_treestab.tree._views import ModelView
 
 #: Parameters that count rows when they are integers, with their least values.
@@ -42,9 +44,14 @@ def bootstrap_clones(
     key = joblib.hash((X, y, weights)), seed, keyword, _settings(template)
     known_key, known = _LATEST.get(model, (None, []))
     clones = list(known) if known_key == key else []
-    generator = np.random.RandomState(seed)
+    # Trees choose between near-tied splits by the sizes of the classes, so letting
+    # those sizes drift would show instability that stratified folds do not have.
+    strata = np.zeros(len(usable), dtype=np.uint8)
+    if can_stratify(template, y):
+        strata = encode(check_ids(y, "y")[usable])[1]
+    draws = stratified_draws(strata, np.random.RandomState(seed))
     for index in range(count):
-        rows = usable[generator.randint(len(usable), size=len(usable))]
+        rows = usable[next(draws)]
         if index == len(clones):
             params = {keyword: take_rows(weights, rows)} if keyword else {}
             clones.append(

@@ -160,8 +160,9 @@ def make_stability_scorer(
     """Make a scorer of stability for any search or cross-validation.
 
     A scorer sees one fitted model and one fold. It fits clones of the model on
-    bootstraps of that fold, with integer row counts such as ``min_samples_leaf``
-    scaled to the fold, and compares the model with each clone on the fold's rows.
+    bootstraps of that fold (stratified for a classifier), with integer row counts
+    such as ``min_samples_leaf`` scaled to the fold, and compares the model with each
+    clone on the fold's rows.
     Given a :class:`ReplicatedEstimator`, it fits nothing and compares the replicas.
 
     Stability alone picks the simplest tree that splits, so pair it with a performance

@@ -21,6 +21,17 @@ def can_stratify(estimator: Any, y: Any) -> bool:
     return y is not None and is_classifier(estimator) and np.shape(y)[1:] in ((), (1,))
 
 
+def stratified_draws(
+    strata: Array, generator: np.random.RandomState
+) -> Iterator[Array]:
+    """Yield bootstraps, as positions, that keep the size of every stratum."""
+    by_stratum, counts = np.argsort(strata, kind="stable"), np.bincount(strata)
+    sizes = np.repeat(counts, counts)
+    starts = np.repeat(np.cumsum(counts) - counts, counts)
+    while True:
+        yield by_stratum[starts + generator.randint(sizes)]
+
+
 class _UnitSplitter(BaseCrossValidator):
     """Draws *units*: groups where there are any, and otherwise single rows."""
 
@@ -113,21 +124,16 @@ class Bootstrap(_UnitSplitter):
             Sorted positions. ``train`` repeats some.
         """
         units, strata = self._units(X, y, groups)
-        by_stratum = np.argsort(strata, kind="stable")
-        counts = np.bincount(strata)
-        if counts.max() < 2:
+        if np.bincount(strata).max() < 2:
             raise ValueError(
                 "Each class has a single row or group, so a stratified bootstrap "
                 "leaves nothing out. Use stratify=False."
             )
-        sizes = np.repeat(counts, counts)
-        starts = np.repeat(np.cumsum(counts) - counts, counts)
-        generator = check_random_state(self.random_state)
+        draws = stratified_draws(strata, check_random_state(self.random_state))
         for _ in range(self.n_splits):
             times = np.ones(len(strata), dtype=np.intp)
             while times.all():
-                drawn = by_stratum[starts + generator.randint(sizes)]
-                times = np.bincount(drawn, minlength=len(strata))
+                times = np.bincount(next(draws), minlength=len(strata))
             rows = np.arange(len(units))
             yield np.repeat(rows, times[units]), rows[times[units] == 0]
 

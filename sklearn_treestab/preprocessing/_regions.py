@@ -42,7 +42,12 @@ class _RegionTransformer(TransformerMixin, Wrapper):
         self : object
             The fitted transformer.
         """
-        require_reader(unwrap(self.estimator, fitted=False).core, "estimator")
+        core = unwrap(self.estimator, fitted=False).core
+        if require_reader(core, "estimator").kind == "clusterer":
+            raise TypeError(
+                f"estimator is a {type(core).__name__}, whose clusters have no rules. "
+                "Use a tree, or the clusterer's own predict."
+            )
         model = clone(self.estimator)
         if isinstance(model, FrozenEstimator):
             require_fitted(model.estimator, "The model inside FrozenEstimator")

@@ -43,6 +43,10 @@ def through_imputer(name: str, step: Any, splits: list[Split]) -> None:
                 split.cut_at(math.inf)
             else:
                 split.divide_into(((), ()), unseen=present)
+        if not math.isnan(split.sentinel) and (
+            gaps != split.missing or not is_missing(marker)
+        ):
+            raise no_way_back(name, step, "a later step has another mark for missing")
         if is_missing(marker):
             split.missing, split.gappy = gaps, gaps != NO_ROUTE
         elif split.branches is None and not isinstance(marker, str):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+from dataclasses import replace
 from typing import Any
 
 from sklearn_treestab._data import plain
@@ -21,7 +22,8 @@ FORMAT = "sklearn-treestab-tree"
 VERSION = 1
 
 _HEADER_KEYS = frozenset(
-    {"format", "version", "features", "named", "complete", "gappy", "classes", "nodes"}
+    {"format", "version", "features", "named", "complete", "gappy"}
+    | {"sparse_gaps", "classes", "nodes"}
 )
 _NODE_KEYS = frozenset({"id", "value", "weight"})
 _TEST_KEYS = _NODE_KEYS | TEST_KEYS | {"children"}
@@ -36,6 +38,7 @@ def write_json(nodes: Nodes) -> str:
         "named": nodes.named,
         "complete": nodes.complete,
         "gappy": [nodes.feature_names[feature] for feature in sorted(nodes.gappy)],
+        "sparse_gaps": nodes.sparse_gaps,
         "classes": None if nodes.classes is None else list(map(plain, nodes.classes)),
     }
     try:
@@ -97,7 +100,7 @@ def read_json(text: Any, max_size: int) -> Nodes:
     leaf_ids = [ids[node] for node in range(len(ids)) if node not in tests]
     if len(set(leaf_ids)) < len(leaf_ids):
         header.fail("two leaves have the same 'id'")
-    return make_nodes(
+    nodes = make_nodes(
         parent=parent,
         feature=feature,
         missing=missing,
@@ -115,6 +118,7 @@ def read_json(text: Any, max_size: int) -> Nodes:
         gappy=[index[name] for name in gappy],
         **cut_columns(tests, len(parent)),
     )
+    return replace(nodes, sparse_gaps=header.get("sparse_gaps", bool, "true or false"))
 
 
 def _parse(text: Any, max_size: int) -> dict[str, Any]:

@@ -93,7 +93,11 @@ def through_monotone(
 ) -> None:
     """Move each cut to the largest input that the step still sends to branch 0."""
     if any(s.branches is not None or not math.isnan(s.sentinel) for s in splits):
-        raise no_way_back(name, step, "a later step reads its outputs as codes")
+        raise no_way_back(
+            name,
+            step,
+            "its outputs are later read as categories, or as marks for missing",
+        )
     cuts = [split for split in splits if math.isfinite(split.bound)]
     if not cuts:
         return

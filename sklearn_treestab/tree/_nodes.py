@@ -59,6 +59,8 @@ class Nodes:
     complete: bool
     #: Features for which the model is known to expect missing values.
     gappy: frozenset[int]
+    #: Whether entries that a sparse matrix leaves out are missing, rather than 0.
+    sparse_gaps: bool = False
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -27,6 +27,9 @@ def trace_back(nodes: Nodes, steps: Sequence[tuple[str, Any]]) -> Nodes:
     if not steps:
         return nodes
     splits = splits_of(nodes)
+    if nodes.sparse_gaps and any(_makes_sparse(step) for _, step in steps):
+        for split in splits:  # the model never saw a 0, only a gap in its place
+            split.sentinel = 0.0 if split.branches is None else split.sentinel
     for name, step in reversed(steps):
         _through(name, step, splits)
     name, first = steps[0]
@@ -68,6 +71,13 @@ def _through(name: str, step: Any, splits: list[Split]) -> None:
         through_monotone(name, step, forward, splits)
     elif type(step) is not FunctionTransformer or step.func is not None:
         raise no_way_back(name, step)
+
+
+def _makes_sparse(step: Any) -> bool:
+    if isinstance(step, (Pipeline, FeatureUnion)):
+        parts = step.steps if isinstance(step, Pipeline) else step.transformer_list
+        return any(_makes_sparse(part) for _, part in parts)
+    return bool(getattr(step, "sparse_output_", getattr(step, "sparse_output", False)))
 
 
 def _renumber(splits: list[Split], columns: Any) -> None:

@@ -13,6 +13,14 @@ class UnreadableTreeError(ValueError):
     """A model has regions, but its tests cannot be put in the user's terms."""
 
 
+def is_from(model: Any, library: str, *names: str) -> bool:
+    """Check for a class of an optional library without importing that library."""
+    return any(
+        base.__name__ in names and base.__module__.split(".")[0] == library
+        for base in type(model).__mro__
+    )
+
+
 @dataclass(frozen=True)
 class Member:
     """One model of an ensemble."""
@@ -38,6 +46,9 @@ class Reader:
     def accepts(self, model: Any) -> bool:
         """Say whether the model, fitted or not, is of this family."""
         raise NotImplementedError
+
+    def check_columns(self, model: Any, X: Any) -> None:
+        """Refuse columns that do not match, where the model itself would not."""
 
     def leaves(self, model: Any, X: Any) -> Array | None:
         """Route rows as the model does: (n_rows,), or (n_rows, n_members).

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from sklearn_treestab.tree._clusterers import ClustererReader
+from sklearn_treestab.tree._lightgbm import LightGBMReader
 from sklearn_treestab.tree._native import LearnerReader, TreeReader
 from sklearn_treestab.tree._reader import Reader
 from sklearn_treestab.tree._sklearn import (
@@ -13,6 +15,7 @@ from sklearn_treestab.tree._sklearn import (
     ForestReader,
     GradientBoostingReader,
 )
+from sklearn_treestab.tree._xgboost import XGBoostReader
 
 READERS: tuple[Reader, ...] = (
     DecisionTreeReader(),
@@ -22,6 +25,9 @@ READERS: tuple[Reader, ...] = (
     BaggingReader(),
     AdaBoostReader(),
     GradientBoostingReader(),
+    LightGBMReader(),
+    XGBoostReader(),
+    ClustererReader(),
 )
 
 

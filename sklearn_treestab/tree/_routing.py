@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from sklearn_treestab._data import (
     Array,
@@ -30,6 +31,10 @@ def locate_columns(nodes: Nodes, table: Any, features: Sequence[int]) -> list[in
     wanted = [nodes.feature_names[feature] for feature in features]
     names = column_names(table)
     if names is not None:
+        if not set(wanted) <= set(names):  # LightGBM stores spaces as underscores
+            names = [
+                name if name in wanted else name.replace(" ", "_") for name in names
+            ]
         counts = Counter(names)
         absent = [name for name in wanted if counts[name] != 1]
         if not absent:
@@ -140,6 +145,13 @@ class _Router:
             else:
                 name = self.nodes.feature_names[self.features[slot]]
                 values[slot] = numeric_column(table, position, name)
+            if self.nodes.sparse_gaps and sparse.issparse(table):
+                stored = table.indices[
+                    table.indptr[position] : table.indptr[position + 1]
+                ]
+                values[
+                    slot, np.isin(np.arange(table.shape[0]), stored, invert=True)
+                ] = np.nan
         return values
 
     def descend(self, values: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -89,7 +89,7 @@ def with_splits(
         return values
 
     fields = ("threshold", "bound", "resolution", "sentinel", "missing", "unseen")
-    return make_nodes(
+    rewritten = make_nodes(
         parent=nodes.parent,
         feature=gather(nodes.feature, "column"),
         branches={
@@ -106,3 +106,4 @@ def with_splits(
         gappy=[split.column for split in splits if split.gappy],
         **{field: gather(getattr(nodes, field), field) for field in fields},
     )
+    return replace(rewritten, sparse_gaps=nodes.sparse_gaps)

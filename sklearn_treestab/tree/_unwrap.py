@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab._data import Array
-from sklearn_treestab.tree._tree import Tree
+from sklearn_treestab.tree._registry import find_reader
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _best_estimator(search: Any, name: str) -> Any:
 
 def require_fitted(model: Any, name: str) -> None:
     """Refuse anything but a tree or a fitted estimator."""
-    if isinstance(model, Tree):
+    if not hasattr(model, "fit") and find_reader(model):  # a Tree, or a booster
         return
     if isinstance(model, type) or not hasattr(model, "fit"):
         what = "a class" if isinstance(model, type) else type(model).__name__

@@ -40,7 +40,7 @@ def traits_of(model: Any, *, fitted: bool = True, name: str = "model") -> Traits
     if isinstance(core, Tree):
         task = "regression" if core.classes is None else "classification"
         return Traits("Tree", kind, task, False, False)
-    predicts = kind != "clusterer" and hasattr(core, "predict")
+    predicts = kind != "clusterer" and hasattr(core, "predict") and hasattr(core, "fit")
     task = "classification" if predicts and is_classifier(core) else "regression"
     return Traits(
         name=type(core).__name__,
@@ -69,10 +69,12 @@ class ModelView:
         return leaves
 
     def predict(self) -> Array:
+        self._check_columns()
         return np.asarray(self.model.predict(self.X))
 
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
+        self._check_columns()
         classes = np.asarray(self.parts.core.classes_)
         return classes, np.asarray(self.model.predict_proba(self.X))
 
@@ -130,6 +132,10 @@ class ModelView:
     def _member_rows(self) -> Any:
         reader = require_reader(self.parts.core, self.name)
         return reader.member_rows(self.parts.core, self._core_rows)
+
+    def _check_columns(self) -> None:
+        if not self.parts.steps and (reader := find_reader(self.parts.core)):
+            reader.check_columns(self.parts.core, self.X)
 
     def _core_nodes(self, tests_only: bool) -> Nodes:
         core = self.parts.core

@@ -44,7 +44,7 @@ def test_the_score_is_the_mean_against_clones_on_bootstraps_of_the_fold(fits):
     _, *clones = fits
     assert len(clones) == 4
     for fit in clones:
-        assert len(fit["X"]) == 38
+        assert sorted(fit["y"]) == sorted(Y[::4])
         assert set(map(tuple, fit["X"])) < set(map(tuple, X[::4]))
         params = fit["model"].get_params()
         assert (params["min_samples_leaf"], params["min_samples_split"]) == (4, 10)
@@ -113,10 +113,10 @@ def test_greater_is_better_for_every_measure(name, wrap):
     assert noise < clear
 
 
-def test_a_bootstrap_may_lose_a_class():
-    rows = [*range(10), *range(50, 60), 100]
-    scorer = make_stability_scorer("probability_distance", n_resamples=20)
-    assert -0.1 < scorer(tree().fit(X, Y), X[rows], Y[rows]) < 0
+def test_a_fold_may_lack_a_class():
+    rows = [*range(10), *range(140, 150)]
+    scorer = make_stability_scorer("probability_distance")
+    assert scorer(tree().fit(X, Y), X[rows], Y[rows]) == 0
 
 
 @pytest.mark.parametrize("random_state", [None, np.random.RandomState(0), 5])
