@@ -1,5 +1,6 @@
 """Measure how stable decision trees are, and select on it, in scikit-learn."""
 
+from sklearn_treestab.display import stability_report
 from sklearn_treestab.inspection import tree_diff
 from sklearn_treestab.metrics import (
     adjusted_region_score,
@@ -34,6 +35,7 @@ __all__ = [
     "make_stability_scorer",
     "pairwise_stability",
     "region_compatibility",
+    "stability_report",
     "tree_diff",
     "tree_edit_distance",
 ]

@@ -168,3 +168,10 @@ def check_weights(
             f"{name} is all zero, so no row counts. Give some rows a positive weight."
         )
     return weights
+
+
+def writable(X: Any) -> Any:
+    """Copy a read-only float32 array, since some trees crash on one that has NaN."""
+    if isinstance(X, np.ndarray) and X.dtype == np.float32 and not X.flags.writeable:
+        return np.array(X)
+    return X

@@ -100,7 +100,7 @@ class StabilityComparison:
             for first, second, gap, p, _ in zip(*self.differences.values(), strict=True)
         ]
         best = self.evaluations[self.best]
-        notes = [f"{self.measure}: {get_measure(self.measure).meaning}."]
+        notes = [f"{self.measure} ({get_measure(self.measure).meaning})."]
         notes += caveats(best._run, best.overlap_)
         if self.test == "friedman":
             notes.append(

@@ -14,7 +14,7 @@ from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab._data import Array, n_rows, take_rows
+from sklearn_treestab._data import Array, n_rows, take_rows, writable
 from sklearn_treestab._params import (
     check_count,
     fit_model,
@@ -124,7 +124,7 @@ class ReplicatedEstimator(Wrapper):
             split_params = {"groups": params.pop("groups", None)}
         # This fit comes first, so that the estimator's own checks speak of bad data.
         model = clone(self.estimator)
-        model.fit(X, y, **params)
+        model.fit(writable(X), y, **params)
         X, y = indexable(X, y)
         splits = self._splitter(y).split(X, y, **split_params)
         self.replicas_ = Parallel(n_jobs=self.n_jobs)(

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn_treestab._data import n_rows
 from sklearn_treestab.model_selection._jackknife import MIN_UNITS
 from sklearn_treestab.model_selection._run import Run
+from sklearn_treestab.tree._unwrap import unwrap
 
 WIDTH = 88
 _COLUMNS = ("mean", "se", "ci_low", "ci_high", "min", "max", "to_full")
@@ -122,7 +123,10 @@ def summary_text(
         f"{key} {number(values.mean())} (sd {number(values.std())})"
         for key, values in tested.items()
     ]
-    model = " ".join(repr(run.plan.job.estimator).split())
+    parts = unwrap(run.plan.job.estimator, fitted=False)
+    model = " in ".join(
+        [repr(parts.core), *(type(w).__name__ for w in parts.wrappers[::-1])]
+    )
     sections = [
         [
             wrap(f"Stability of {textwrap.shorten(model, 240)}", "  "),
@@ -131,7 +135,7 @@ def summary_text(
         text_table(rows),
         [wrap(f"On held-out rows: {', '.join(scores)}.", "  ")] if scores else [],
         [wrap(finding) for finding in findings],
-        [wrap(f"{measure.name}: {measure.meaning}.", "  ") for measure in run.measures],
+        [wrap(f"{measure.name} ({measure.meaning})", "  ") for measure in run.measures],
         [wrap(f"* {note}", "  ") for note in caveats(run, overlap)],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

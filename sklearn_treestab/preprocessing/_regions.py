@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_treestab._data import Array, require_rows
+from sklearn_treestab._data import Array, require_rows, writable
 from sklearn_treestab._params import make_router, routing_enabled
 from sklearn_treestab._wrapper import Wrapper
 from sklearn_treestab.preprocessing._catalogue import Catalogue
@@ -55,7 +55,7 @@ class _RegionTransformer(TransformerMixin, Wrapper):
         else:
             if routing_enabled():
                 params = process_routing(self, "fit", **params)["estimator"]["fit"]
-            model.fit(X, y, **params)
+            model.fit(writable(X), y, **params)
         self._catalogue = Catalogue(model, X)
         self.estimator_ = model
         return self
