@@ -13,6 +13,7 @@ from sklearn.model_selection import ShuffleSplit
 from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.parallel import Parallel, delayed
 
+from benchmarks.retest import retested
 from benchmarks.timing import verdict
 from sklearn_treestab import compare_stability
 
@@ -37,7 +38,7 @@ def one_run(seed, design):
         cv = ShuffleSplit(30, train_size=0.7, random_state=seed)
         options = {"cv": cv, "measure": "region_compatibility"}
     result = compare_stability(learners, X, Y, **options)
-    friedman = compare_stability(learners, X, Y, test="friedman", **options)
+    friedman = retested(result, "friedman")
     columns = (result.table[key] for key in ("mean", "ci_low", "ci_high"))
     return result.p_value, friedman.p_value, *columns
 

@@ -44,7 +44,7 @@ def all_pairs(X, y):
 
 
 def time_r(X, y):
-    """Return the seconds of stabletree and of stability, or None without them."""
+    """Return the seconds of the three jobs in R, or None without them."""
     check = ["Rscript", "-e", "library(stablelearner); library(rpart)"]
     if (
         not shutil.which("Rscript")
@@ -56,7 +56,7 @@ def time_r(X, y):
         X.assign(**{"class": y}).to_csv(path, index=False)
         script = Path(__file__).with_suffix(".R")
         output = subprocess.check_output(["Rscript", script, path], text=True)
-    return [float(word) for word in output.split()[-2:]]
+    return [float(word) for word in output.split()[-3:]]
 
 
 def beside_peers(frame, labels, X, y):
@@ -81,10 +81,11 @@ def beside_peers(frame, labels, X, y):
     times, in_r = best_times(jobs, repeats=2), time_r(frame, labels)
     if in_r is None:
         print("R's stablelearner is not installed, so it is skipped.")
-    for name, seconds in zip(("stabletree", "stability"), in_r or (), strict=False):
+    in_turn = [("stabletree", "usual"), ("stabletree", "lean"), ("stability", "lean")]
+    for (name, variant), seconds in zip(in_turn, in_r or (), strict=False):
         gain = seconds / times[name]
         print(
-            f"{name}: R {seconds:.2f} s, ours {times[name]:.2f} s, "
+            f"{name} of {variant} rpart: R {seconds:.2f} s, ours {times[name]:.2f} s, "
             f"{gain:.1f} times as fast (target 5: {verdict(gain >= 5)})"
         )
     if "stable-cart" not in times:

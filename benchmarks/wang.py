@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.model_selection import ShuffleSplit
 
 from benchmarks import uci
+from benchmarks.retest import retested
 from benchmarks.timing import verdict
 from benchmarks.wang_learners import cart, learners
 from sklearn_treestab import StabilityCV, compare_stability
@@ -88,7 +89,7 @@ def table_5(published):
         results[name, share] = result = compare_stability(
             learners(X), X, y, test="friedman", **options
         )
-        jackknife = compare_stability(learners(X), X, y, **options)
+        jackknife = retested(result, "jackknife")
         ours = [*result.table["mean_rank"], result.p_value]
         theirs = [float(printed[key]) for key in (*result.table["learner"], "p_value")]
         errors[share] += list(abs(np.subtract(ours, theirs))[:3])
