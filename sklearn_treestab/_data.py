@@ -175,3 +175,11 @@ def writable(X: Any) -> Any:
     if isinstance(X, np.ndarray) and X.dtype == np.float32 and not X.flags.writeable:
         return np.array(X)
     return X
+
+
+def without_zero_weights(weights: Array | None, X: Any, y: Any) -> tuple[Any, Any]:
+    """Drop the rows of weight 0. Nothing is copied if there are none."""
+    if weights is None or weights.all():
+        return X, y
+    rows = np.flatnonzero(weights)
+    return take_rows(X, rows), take_rows(y, rows)

@@ -79,7 +79,7 @@ class TreeLearner(ClassifierMixin, BaseEstimator, ABC):
         fitted = FittedTree(self._grow(data), data, named, self._tie_tolerance)
         self.classes_ = data.classes
         self.categories_ = data.categories
-        self._treestab_rows = table.shape[0]
+        self._treestab_rows = len(data.labels)
         self._fitted = fitted
         return self
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_treestab._data import Array
-from sklearn_treestab.tree._nodes import NO_ROUTE, Branches
+from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
 
 
 class Grouping(NamedTuple):
@@ -24,6 +25,26 @@ class Grouping(NamedTuple):
 def has_single_categories(branches: Branches) -> bool:
     """Say whether each branch lists exactly one category."""
     return all(len(group) == 1 for group in branches)
+
+
+def written_orders(nodes: Nodes) -> dict[str, frozenset[Branches]]:
+    """Collect, by feature, the orders in which one-category branches are written."""
+    found: dict[str, set[Branches]] = {}
+    for node, branches in nodes.branches.items():
+        if has_single_categories(branches):
+            found.setdefault(nodes.feature_names[nodes.feature[node]], set()).add(
+                branches
+            )
+    return {name: frozenset(orders) for name, orders in found.items()}
+
+
+def orders_conflict(orders: frozenset[Branches]) -> bool:
+    """Say whether any two orders put the categories that they share differently."""
+    for first, second in combinations(orders, 2):
+        shared = set(first) & set(second)
+        if [c for c in first if c in shared] != [c for c in second if c in shared]:
+            return True
+    return False
 
 
 def category_order(branches: Branches, declared: dict[Any, int]) -> list[int]:

@@ -7,8 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_treestab._data import Array
-from sklearn_treestab.metrics._categories import category_order, grouping_costs
+from sklearn_treestab._data import Array, without_zero_weights
+from sklearn_treestab.metrics._categories import (
+    category_order,
+    grouping_costs,
+    orders_conflict,
+    written_orders,
+)
 from sklearn_treestab.metrics._edit_kernel import Costs
 from sklearn_treestab.metrics._options import Options
 from sklearn_treestab.metrics._ranges import Ranges
@@ -33,8 +38,9 @@ class Comparison:
         if options.ignore_empty:
             self.kept = [occupied(nodes) for nodes in self.trees]
         self._declared: dict[str, dict[Any, int]] = {}
-        self._variants: dict[tuple[int, frozenset[str]], Shape] = {}
+        self._variants: dict[tuple[int, frozenset[str], frozenset[str]], Shape] = {}
         self._two_way: dict[int, dict[str, set[Any]]] = {}
+        self._orders: dict[int, dict[str, frozenset[Branches]]] = {}
         self._spans: Array | None = None
         #: Each tree on its own.
         self.shapes = list(map(self._shape, range(len(trees))))
@@ -43,6 +49,7 @@ class Comparison:
         nodes, kept = self.trees[index], self.kept[index]
         if nodes.branches:
             self._two_way[index] = _two_way_categories(nodes)
+            self._orders[index] = written_orders(nodes)
             return self._variant(index, index)
         # A tree is immutable, so it keeps its last shape for the next call.
         key = self._vocabulary, kept is None
@@ -58,12 +65,21 @@ class Comparison:
         A test of one category against another has one branch per category, unless
         the two trees' two-way tests show that the feature has more. Then it is a
         test of subsets from a fold that lacked some, and its order has a meaning.
+
+        One-category branches follow the order that the data declares. Failing that
+        they stay as written, which is their learner's category order, unless the
+        tests contradict each other; then they are sorted.
         """
         theirs = self._two_way[partner]
         as_subsets = frozenset(
             name
             for name, mine in self._two_way[index].items()
             if len(mine) > 2 or len(mine.union(theirs.get(name, ()))) > 2
+        )
+        disputed = frozenset(
+            name
+            for name, mine in self._orders[index].items()
+            if orders_conflict(mine.union(self._orders[partner].get(name, ())))
         )
 
         def rank(name: str, branches: Branches) -> list[int] | None:
@@ -72,12 +88,15 @@ class Comparison:
             if name not in self._declared:
                 declared = self.ranges.declared(name)
                 self._declared[name] = {c: i for i, c in enumerate(declared)}
+            if not self._declared[name] and name not in disputed:
+                return list(range(len(branches)))
             return category_order(branches, self._declared[name])
 
-        if (index, as_subsets) not in self._variants:
-            shape = Shape(self.trees[index], self.kept[index], self._vocabulary, rank)
-            self._variants[index, as_subsets] = shape
-        return self._variants[index, as_subsets]
+        key = index, as_subsets, disputed
+        if key not in self._variants:
+            nodes, kept = self.trees[index], self.kept[index]
+            self._variants[key] = Shape(nodes, kept, self._vocabulary, rank)
+        return self._variants[key]
 
     def pair(self, first: int, second: int) -> tuple[Shape, Shape]:
         """Return two trees as they are compared with each other."""
@@ -144,8 +163,7 @@ def comparison_of(sample: Sample, *ignored: str) -> Comparison:
         ("comparison", *sorted(options)),
         lambda: Comparison(
             [tree._nodes for tree in sample.gather("tree")],
-            sample.range_X,
-            sample.range_y,
+            *without_zero_weights(sample.range_weights, sample.range_X, sample.range_y),
             Options(**options),
         ),
     )

@@ -14,7 +14,6 @@ from sklearn_treestab._data import (
     check_weights,
     require_length,
     require_rows,
-    take_rows,
 )
 from sklearn_treestab.metrics._applicability import check_applies, check_options
 from sklearn_treestab.metrics._codes import check_ids, encode
@@ -207,11 +206,15 @@ def sample_models(
     readings = Parallel(n_jobs=n_jobs, require="sharedmem")(
         delayed(read)(view, measure.needs) for view in views
     )
-    range_X, range_y = X, y
-    if "trees" in measure.needs and weights is not None and not weights.all():
-        range_X, range_y = (take_rows(one, np.flatnonzero(weights)) for one in (X, y))
     return Sample(
-        readings, y, weights, range_X, range_y, options=options, n_jobs=n_jobs
+        readings,
+        y,
+        weights,
+        X,
+        y,
+        options=options,
+        n_jobs=n_jobs,
+        range_weights=weights,
     )
 
 

@@ -79,8 +79,14 @@ class Sample:
     #: The user's options, which each measure picks its own from.
     options: Mapping[str, Any] = field(default_factory=dict)
     n_jobs: int | None = None
+    #: The weights of ``range_X``. Rows of weight 0 do not stretch a range.
+    range_weights: Array | None = None
     _overlaps: dict[bytes, Overlaps] = field(default_factory=dict)
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Compiled kernels in the cache cannot be pickled, and all of it can be remade.
+        return vars(self) | {"_cache": {}}
 
     def cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Do a piece of work once, for all measures and all calls that need it."""

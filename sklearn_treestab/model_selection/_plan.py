@@ -35,6 +35,7 @@ class Data:
 
     X: Any
     y: Any
+    weights: Array | None
     #: Whether the evaluation rows are the user's own, and not the training rows.
     fresh: bool
     X_eval: Any
@@ -68,7 +69,7 @@ def check_data(
     if X_eval is None:
         if y_eval is not None or weights_eval is not None:
             raise ValueError("y_eval and sample_weight_eval need X_eval. Pass it too.")
-        return Data(X, y, False, X, y, weights)
+        return Data(X, y, weights, False, X, y, weights)
     count = require_rows(X_eval, "X_eval")
     if y_eval is not None:
         require_length(y_eval, count, "y_eval", "X_eval")
@@ -81,8 +82,8 @@ def check_data(
             "The columns of X_eval do not match those of X. Pass the same features, "
             "in the same order."
         )
-    weights = check_weights(weights_eval, count, "sample_weight_eval", "X_eval")
-    return Data(X, y, True, X_eval, y_eval, weights)
+    weights_eval = check_weights(weights_eval, count, "sample_weight_eval", "X_eval")
+    return Data(X, y, weights, True, X_eval, y_eval, weights_eval)
 
 
 def make_plan(

@@ -149,6 +149,7 @@ def _sample(plan: Plan, fits: list[Fit], alive: Array, n_jobs: int | None) -> Sa
         sample_weight=data.weights_eval,
         range_X=data.X,
         range_y=data.y,
+        range_weights=data.weights,
         reference=None if full is None else full.tree,
         held_out=held_out,
         options=plan.options,

@@ -118,7 +118,15 @@ class StabilityScorer(WeightedScorer):
             _warn_if_no_clone_splits(readings)
             pairs = np.array([[0, index] for index in range(1, len(readings))])
 
-        sample = Sample(readings, y, weights, X, y, options=self.measure_params)
+        sample = Sample(
+            readings,
+            y,
+            weights,
+            X,
+            y,
+            options=self.measure_params,
+            range_weights=weights,
+        )
         if "reference" in measure.needs:
             sample = replace(sample, reference=as_tree(estimator))
         models = np.arange(len(readings)) if measure.of_set else pairs

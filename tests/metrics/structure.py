@@ -57,14 +57,22 @@ def is_multiway(node):
     return "branches" in node and all(len(group) == 1 for group in node["branches"])
 
 
-def children(node):
-    below = node.get("children", [])
-    if is_multiway(node):
-        return [
-            below[k]
-            for k in sorted(range(len(below)), key=node["branches"].__getitem__)
-        ]
-    return below
+def ordering(a, b):
+    """List children as written, or by category if the trees disagree on that order."""
+    orders, stack = set(), [a, b]
+    while stack:
+        node = stack.pop()
+        stack += node.get("children", [])
+        if node.get("feature") == "shape":
+            orders.add(str(node["branches"]))
+
+    def children(node):
+        below = node.get("children", [])
+        if node.get("feature") != "shape" or len(orders) == 1:
+            return below
+        return [below[node["branches"].index([shape])] for shape in sorted(SHAPES)]
+
+    return children
 
 
 def weight(node):
@@ -105,7 +113,9 @@ class MendedAPTED(APTED):
         return result
 
 
-def apted_distance(a, b, unit=False, ignore_empty=False, below=children, **scales):
+def apted_distance(a, b, unit=False, ignore_empty=False, **scales):
+    below = ordering(a, b)
+
     class Costs(Config):
         valuecls = float
 
@@ -120,6 +130,8 @@ def apted_distance(a, b, unit=False, ignore_empty=False, below=children, **scale
 
 
 def split_similarity(a, b):
+    children = ordering(a, b)
+
     def positions(node, total, path=()):
         found = {path: (node, weight(node) / total)}
         for k, child in enumerate(children(node)):

@@ -88,10 +88,11 @@ def test_wekas_folds_equal_apted(uci, name):
     for i, j in itertools.combinations(range(10), 2):
         assert tree_edit_distance(trees[i], trees[j], rows) == close(matrix[i, j])
         if name != "glass" or j == i + 1:  # apted is slow on these
-            expected = apted_distance(
-                folds[i], folds[j], below=lambda n: n.get("children", []), ranges=ranges
-            )
+            expected = apted_distance(folds[i], folds[j], ranges=ranges)
             assert matrix[i, j] == close(expected)
+            assert distance(folds[i], folds[j], feature_ranges=ranges) == close(
+                expected
+            )
 
 
 def test_holmes_figure_1():
@@ -161,9 +162,11 @@ def test_unlisted_categories_take_the_unseen_branch():
 def test_the_data_declares_the_order_of_categories():
     a = split("c", [["S"], ["M"], ["L"]], [A, B, leaf("c")])
     b = cut("u", 1, A, B)
-    rows = pd.DataFrame({"c": pd.Categorical(["S"], ["S", "M", "L"]), "u": [1]})
-    assert distance(a, b, rows) == 2  # a b c against a b
-    assert distance(a, b, rows.astype({"c": object})) == 4  # c b a against a b
+    rows = pd.DataFrame({"c": pd.Categorical(["S"], ["L", "M", "S"]), "u": [1]})
+    assert distance(a, b, rows) == 4  # c b a against a b
+    assert distance(a, b, rows.astype({"c": object})) == 2  # a b c, as written
+    backwards = split("c", a["branches"][::-1], a["children"][::-1])
+    assert distance(a, backwards) == 0
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,21 @@ def test_fresh_rows():
     assert "75 fresh rows" in fitted.summary()
 
 
+def test_rows_of_weight_zero_do_not_stretch_ranges():
+    weights = np.arange(150) > 0
+    matrices = []
+    for value in (X[1], 1e6):
+        rows = np.vstack([np.full(4, value), X[1:]])
+        fitted = StabilityCV(tree(), cv=3, measures="edit_distance")
+        matrices.append(fitted.fit(rows, Y, sample_weight=weights).pairwise_)
+    np.testing.assert_equal(*matrices)
+
+
+def test_a_run_with_every_measure_survives_pickling():
+    fitted = StabilityCV(tree(), cv=SHUFFLES, measures="all").fit(X, Y)
+    assert pickle.loads(pickle.dumps(fitted)).summary() == fitted.summary()
+
+
 def test_groups_stay_whole(fits):
     position = np.arange(150)
     StabilityCV(Spy()).fit(position[:, None], Y, groups=position // 5)
