@@ -47,8 +47,9 @@ def tree_section(nodes: Nodes, splits: Table, rules: Table) -> str:
     return section(
         "The tree",
         "This is the tree of all rows. A test recurs in a resampled tree that divides "
-        "the same rows in nearly the same way, on whichever feature. Trust blue tests "
-        "more than orange ones. Click a test to open or close it.",
+        "the same rows in nearly the same way, on whichever feature. Trust the blue "
+        "ones: a test on pure noise can still recur in half of the trees, and in more "
+        "if they share training rows. Click a test to open or close it.",
         tree_list(fold(recurrence_boxes(nodes, splits, rules), *_TREE_LIMITS)),
     )
 
@@ -125,7 +126,9 @@ def feature_section(usage: Table) -> str:
         items.append(entry(heading, facts))
     body = entries(items, _SHOWN, used.sum(), "feature_usage")
     if not used.all():
-        body += paragraph(f"Features in no tree: {(~used).sum():,}.", "soft")
+        body += paragraph(
+            f"Number of features that no tree tests: {(~used).sum():,}.", "soft"
+        )
     return section(
         "The features",
         "Deep trees test nearly every feature somewhere, so look also at the share of "

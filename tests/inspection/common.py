@@ -30,10 +30,10 @@ def planted(seed, n_rows=1000):
 class Fragile(DecisionTreeClassifier):
     """Fails on exactly 100 rows."""
 
-    def fit(self, X, y):
+    def fit(self, X, y, sample_weight=None, check_input=True):
         if len(y) == 100:
             raise RuntimeError("unlucky size")
-        return super().fit(X, y)
+        return super().fit(X, y, sample_weight, check_input)
 
     def __sklearn_is_fitted__(self):
         return hasattr(self, "tree_")

@@ -221,7 +221,7 @@ def test_multiway_tests():
 def test_missing_against_present_has_no_cut():
     X = np.random.default_rng(0).random((200, 2))
     X[:80, 1] = np.nan
-    evaluation = evaluate(tree(), X, np.isnan(X[:, 1]), n_repeats=3)
+    evaluation = evaluate(tree(max_depth=1), X, np.isnan(X[:, 1]), n_repeats=3)
     table, usage = split_stability(evaluation), feature_usage(evaluation)
     assert table["test"].tolist() == ["x1 is not missing"]
     assert table["recurrence"].tolist() == [1]
