@@ -48,8 +48,8 @@ def tree_section(nodes: Nodes, splits: Table, rules: Table) -> str:
         "The tree",
         "This is the tree of all rows. A test recurs in a resampled tree that divides "
         "the same rows in nearly the same way, on whichever feature. Trust the blue "
-        "ones: a test on pure noise can still recur in half of the trees, and in more "
-        "if they share training rows. Click a test to open or close it.",
+        "ones: a test on pure noise can still recur in over half of the trees, all the "
+        "more if they share training rows. Click a test to open or close it.",
         tree_list(fold(recurrence_boxes(nodes, splits, rules), *_TREE_LIMITS)),
     )
 
