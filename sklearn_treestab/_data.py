@@ -171,10 +171,11 @@ def check_weights(
 
 
 def writable(X: Any) -> Any:
-    """Copy a read-only float32 array, since some trees crash on one that has NaN."""
-    if isinstance(X, np.ndarray) and X.dtype == np.float32 and not X.flags.writeable:
-        return np.array(X)
-    return X
+    """Copy float32 rows that may be read-only, where NaN crashes some trees."""
+    if isinstance(X, np.ndarray):
+        return np.array(X) if X.dtype == np.float32 and not X.flags.writeable else X
+    is_float32 = hasattr(X, "iloc") and is_frame(X) and (X.dtypes == np.float32).all()
+    return X.copy() if is_float32 else X
 
 
 def without_zero_weights(weights: Array | None, X: Any, y: Any) -> tuple[Any, Any]:

@@ -45,16 +45,6 @@ def take_params(params: Mapping[str, Any], rows: Array, total: int) -> dict[str,
     }
 
 
-def weights_among(params: Mapping[str, Any]) -> Any:
-    """Find the row weights among fit parameters, also those for a pipeline's step."""
-    keys = [key for key in params if key.split("__")[-1] == "sample_weight"]
-    return (
-        params["sample_weight" if "sample_weight" in keys else keys[-1]]
-        if keys
-        else None
-    )
-
-
 def fit_model(model: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Any:
     """Fit in place and return the model, without passing a ``y`` that is None."""
     if y is None:

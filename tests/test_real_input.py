@@ -176,6 +176,17 @@ def test_awkward_data_gives_finite_numbers(entry, case):
     assert np.isfinite(ENTRY_POINTS[entry](TREE, rows, y)).all()
 
 
+@pytest.mark.parametrize("entry", ["StabilityCV", "replicated", "partitioner"])
+def test_a_frame_over_read_only_gaps(entry):
+    rows, y = AWKWARD["read-only gaps"]()
+    try:
+        clone(TREE).fit(pd.DataFrame(np.array(rows)), y)
+    except ValueError:
+        pytest.skip("with this pandas, a tree fits no float32 frame that has NaN")
+    found = ENTRY_POINTS[entry](TREE, pd.DataFrame(rows, copy=False), y)
+    np.testing.assert_allclose(found, ENTRY_POINTS[entry](TREE, np.array(rows), y))
+
+
 def wide_indices():
     rows = sparse.csr_array(X)
     rows.indices, rows.indptr = rows.indices.astype("i8"), rows.indptr.astype("i8")

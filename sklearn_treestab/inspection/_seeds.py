@@ -13,13 +13,12 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_treestab._data import Array
 from sklearn_treestab._params import check_count, fixed_seed
 from sklearn_treestab.inspection._resamples import objects
-from sklearn_treestab.metrics._applicability import check_options, needs_of
+from sklearn_treestab.metrics._applicability import check_options
 from sklearn_treestab.metrics._sample import Sample
 from sklearn_treestab.model_selection._choice import choose_measures
 from sklearn_treestab.model_selection._fits import Job, fit_split
 from sklearn_treestab.model_selection._jackknife import MIN_UNITS, mean_of_pairs
 from sklearn_treestab.model_selection._plan import check_data
-from sklearn_treestab.model_selection._refit import require_refittable
 
 _COLUMNS = ("mean", "se", "ci_low", "ci_high", "min", "max")
 
@@ -94,12 +93,11 @@ def seed_stability(
     >>> (table["mean"] == 1).tolist()  # the same regions, from different features
     [True, False]
     """
-    require_refittable(estimator, fitted=False)
     n_seeds = check_count(n_seeds, "n_seeds", MIN_UNITS)
     if params is not None and not isinstance(params, Mapping):
         raise TypeError("params must be a dict, such as {'sample_weight': weights}.")
     params = dict(params or {})
-    data = check_data(X, y, params, X_eval, y_eval, sample_weight_eval)
+    data = check_data(estimator, X, y, params, X_eval, y_eval, sample_weight_eval)
     chosen = choose_measures(
         measures,
         estimator,
@@ -112,7 +110,7 @@ def seed_stability(
     job = Job(
         estimator,
         scorer=None,
-        needs=needs_of(chosen),
+        measures=chosen,
         error_score="raise",
         return_train_score=False,
         trees_optional=isinstance(measures, str) and measures == "all",
@@ -134,6 +132,7 @@ def seed_stability(
         sample_weight=data.weights_eval,
         range_X=data.X,
         range_y=data.y,
+        range_weights=data.weights,
         reference=readings[0].tree,
         options=options,
         n_jobs=n_jobs,

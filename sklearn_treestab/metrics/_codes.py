@@ -43,12 +43,17 @@ def encode(values: Array) -> tuple[Array, Array]:
     return np.fromiter(ordered, object, len(ordered)), compact(codes, len(ordered))
 
 
+def id_array(values: Any) -> Array:
+    """Convert to an array, without turning a NaN among strings into "nan"."""
+    array = np.asarray(values)
+    is_text_list = array.dtype.kind in "US" and isinstance(values, (list, tuple))
+    return np.asarray(values, dtype=object) if is_text_list else array
+
+
 def check_ids(values: Any, name: str) -> Array:
     """Return the user's region ids or labels as an array with one per row."""
     require_rows(values, name)
-    array = np.asarray(values)
-    if array.dtype.kind in "US" and isinstance(values, (list, tuple)):
-        array = np.asarray(values, dtype=object)  # keeps NaN from becoming "nan"
+    array = id_array(values)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim != 1:

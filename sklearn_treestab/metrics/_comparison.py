@@ -67,8 +67,8 @@ class Comparison:
         test of subsets from a fold that lacked some, and its order has a meaning.
 
         One-category branches follow the order that the data declares. Failing that
-        they stay as written, which is their learner's category order, unless the
-        tests contradict each other; then they are sorted.
+        they stay as written, which is their learner's category order, unless they
+        come from an encoder or contradict each other; then they are sorted.
         """
         theirs = self._two_way[partner]
         as_subsets = frozenset(
@@ -76,10 +76,12 @@ class Comparison:
             for name, mine in self._two_way[index].items()
             if len(mine) > 2 or len(mine.union(theirs.get(name, ()))) > 2
         )
+        ordered = all(self.trees[k].ordered_branches for k in (index, partner))
         disputed = frozenset(
             name
             for name, mine in self._orders[index].items()
-            if orders_conflict(mine.union(self._orders[partner].get(name, ())))
+            if not ordered
+            or orders_conflict(mine.union(self._orders[partner].get(name, ())))
         )
 
         def rank(name: str, branches: Branches) -> list[int] | None:

@@ -16,7 +16,7 @@ from sklearn_treestab._data import (
     require_rows,
 )
 from sklearn_treestab.metrics._applicability import check_applies, check_options
-from sklearn_treestab.metrics._codes import check_ids, encode
+from sklearn_treestab.metrics._codes import check_ids, encode, id_array
 from sklearn_treestab.metrics._edit_distance import RangeLike, nodes_of
 from sklearn_treestab.metrics._measures import MEASURES, Measure, get_measure
 from sklearn_treestab.metrics._options import MAX_WORK, changed_options
@@ -66,7 +66,7 @@ def pairwise_regions(
             f"The measure {measure!r} needs more than region ids. Pass the models to "
             f"pairwise_stability, or choose from: {', '.join(usable)}."
         )
-    table = np.asarray(regions)
+    table = id_array(regions)
     count = require_rows(table, "regions")
     if table.ndim != 2 or table.shape[1] == 0:
         raise ValueError(

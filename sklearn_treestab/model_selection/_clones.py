@@ -14,8 +14,13 @@ from sklearn.base import clone
 from sklearn_treestab._data import Array, n_rows, take_rows
 from sklearn_treestab._params import fit_model
 from sklearn_treestab.metrics._codes import check_ids, encode
-from sklearn_treestab.model_selection._refit import rebuild, weight_keyword
+from sklearn_treestab.model_selection._refit import (
+    rebuild,
+    tolerant_clone,
+    weight_keyword,
+)
 from sklearn_treestab.model_selection._splitters import can_stratify, stratified_draws
+from sklearn_treestab.tree._unwrap import unwrap
 from sklearn_treestab.tree._views import ModelView
 
 #: Parameters that count rows when they are integers, with their least values.
@@ -40,6 +45,15 @@ def bootstrap_clones(
     usable = np.arange(n_rows(X)) if weights is None else np.flatnonzero(weights)
     template = _scaled_template(model, len(usable))
     keyword = None if weights is None else weight_keyword(template)
+    if weights is None and _was_weighted(model):
+        warnings.warn(
+            "The model was fitted with sample_weight, but the scorer got none, so it "
+            "compares the model with unweighted clones and may understate stability. "
+            "Request the weights through metadata routing, or wrap the estimator in "
+            "ReplicatedEstimator.",
+            UserWarning,
+            stacklevel=3,
+        )
     # The key holds all that the clones depend on, so they are never stale.
     key = joblib.hash((X, y, weights)), seed, keyword, _settings(template)
     known_key, known = _LATEST.get(model, (None, []))
@@ -63,9 +77,18 @@ def bootstrap_clones(
     return clones[:count]
 
 
+def _was_weighted(model: Any) -> bool:
+    """Say whether a scikit-learn tree shows that its rows had unequal weights."""
+    core = unwrap(model).core
+    if not hasattr(core, "tree_") or getattr(core, "class_weight", None) is not None:
+        return False
+    per_row = core.tree_.weighted_n_node_samples / core.tree_.n_node_samples
+    return not np.allclose(per_row / per_row[0], 1)
+
+
 def _scaled_template(model: Any, fold_rows: int) -> Any:
     """Clone a model with its row counts scaled to the fold, or it might not split."""
-    template = clone(rebuild(model))
+    template = tolerant_clone(rebuild(model))
     counts = {
         key: (int(value), least)
         for key, value in template.get_params().items()

@@ -102,7 +102,7 @@ def cross_validate_stability(
     params = dict(params or {})
     plan = make_plan(
         estimator,
-        check_data(X, y, params, X_eval, y_eval, sample_weight_eval),
+        check_data(estimator, X, y, params, X_eval, y_eval, sample_weight_eval),
         cv=cv,
         n_repeats=n_repeats,
         groups=groups,

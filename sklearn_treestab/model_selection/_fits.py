@@ -17,7 +17,10 @@ from sklearn.exceptions import FitFailedWarning
 
 from sklearn_treestab._data import Array, n_rows, take_rows
 from sklearn_treestab._params import fit_model, take_params
+from sklearn_treestab.metrics._applicability import check_applies, needs_of
+from sklearn_treestab.metrics._measures import Measure
 from sklearn_treestab.metrics._sample import Reading, read
+from sklearn_treestab.model_selection._refit import require_refittable
 from sklearn_treestab.tree._reader import UnreadableTreeError
 from sklearn_treestab.tree._views import ModelView
 
@@ -28,11 +31,16 @@ class Job:
 
     estimator: Any
     scorer: Any
-    needs: frozenset[str]
+    measures: Sequence[Measure]
     error_score: Any
     return_train_score: bool
     #: Go on without a tree that cannot be read, since no measure was named for it.
     trees_optional: bool
+
+    @property
+    def needs(self) -> frozenset[str]:
+        """All that the measures need from a model."""
+        return needs_of(self.measures)
 
 
 @dataclass
@@ -119,6 +127,9 @@ def _score(
 
 
 def _read(job: Job, view: ModelView) -> Reading:
+    # A search may have picked another kind of model than the one that was checked.
+    require_refittable(view.model, fitted=True)
+    check_applies(job.measures, view.traits(), has_y=True)
     try:
         return read(view, job.needs)
     except UnreadableTreeError:

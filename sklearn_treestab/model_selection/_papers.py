@@ -8,35 +8,44 @@ from sklearn.utils import Bunch
 
 from sklearn_treestab._data import Array, take_rows
 from sklearn_treestab.metrics import perturbation_curve
+from sklearn_treestab.metrics._chance import is_trivial
 from sklearn_treestab.metrics._codes import check_ids, encode
 from sklearn_treestab.model_selection._run import Run
 
 
-def has_yardstick(run: Run) -> bool:
-    """Say whether the full-data model has regions that swaps can change."""
-    full = run.full.reading
-    if full is None or full.regions is None:
-        return False
-    return 1 < run.sample.partitions.n_regions[-1] < run.sample.partitions.n_rows
+def yardstick(run: Run) -> int | None:
+    """Pick the model whose regions are perturbed, if swaps can change any.
+
+    The curve's height follows the sizes of the regions, so it is the resampled model
+    of median Σa². The model of all rows can have twice as many leaves.
+    """
+    if run.sample.readings[0].regions is None:
+        return None
+    partitions = run.sample.partitions
+    usable = np.flatnonzero(~is_trivial(partitions)[: len(run.alive)])
+    squares = [partitions.masses[index] @ partitions.masses[index] for index in usable]
+    ranked = usable[np.argsort(squares, kind="stable")]
+    return int(ranked[len(ranked) // 2]) if len(ranked) else None
 
 
 def perturbation(run: Run) -> Bunch:
-    """Place the pairs' region compatibility on the full-data tree's curve."""
-    if not has_yardstick(run):
+    """Place the pairs' region compatibility on a typical model's curve."""
+    if (chosen := yardstick(run)) is None:
         raise ValueError(
-            "Swapping rows needs the regions of the model of all rows, and more than "
-            "one of them. Include a region measure, and use a tree that splits."
+            "Swapping rows needs the models' regions, and more than one of them. "
+            "Include a region measure, and use a tree that splits."
         )
     partitions = run.sample.partitions
     # The copies of a large partition differ so little that a few will do.
     n_copies = int(np.clip(300_000 // partitions.n_rows, 1, 30))
     curve = perturbation_curve(
-        partitions.codes[-1], n_copies=n_copies, sample_weight=partitions.weights
+        partitions.codes[chosen], n_copies=n_copies, sample_weight=partitions.weights
     )
     values = np.sqrt(run.sample.overlaps(run.plan.design.pairs(run.alive)).jaccard)
     observed = {"min": values.min(), "mean": values.mean(), "max": values.max()}
     return Bunch(
         curve=curve,
+        index=int(run.alive[chosen]),
         region_compatibility={key: float(rc) for key, rc in observed.items()},
         equivalent_ratio={
             key: curve.equivalent_ratio(rc) for key, rc in observed.items()
@@ -56,7 +65,7 @@ def perturbation_sentence(ratios: dict[str, float]) -> str:
         f"{percent(ratios['max'])} for the furthest)."
     )
     if ratios["max"] == 0.5:
-        text += " 50% is the end of the scale: every row swapped."
+        text += " 50% is the end of the scale, which trees of unlike sizes can pass."
     return text
 
 

@@ -20,13 +20,13 @@ from sklearn_treestab._data import (
     require_length,
     require_rows,
 )
-from sklearn_treestab._params import make_router, routing_enabled, weights_among
-from sklearn_treestab.metrics._applicability import check_options, needs_of
+from sklearn_treestab._params import make_router, routing_enabled
+from sklearn_treestab.metrics._applicability import check_options
 from sklearn_treestab.metrics._measures import Measure
 from sklearn_treestab.model_selection._choice import choose_measures
 from sklearn_treestab.model_selection._design import Design, make_design
 from sklearn_treestab.model_selection._fits import Job
-from sklearn_treestab.model_selection._refit import require_refittable
+from sklearn_treestab.model_selection._refit import fit_weights, require_refittable
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,20 @@ class Plan:
 
 
 def check_data(
-    X: Any, y: Any, params: dict[str, Any], X_eval: Any, y_eval: Any, weights_eval: Any
+    estimator: Any,
+    X: Any,
+    y: Any,
+    params: dict[str, Any],
+    X_eval: Any,
+    y_eval: Any,
+    weights_eval: Any,
 ) -> Data:
-    """Check lengths, weights and columns."""
+    """Check the estimator, and the data's lengths, weights and columns."""
+    require_refittable(estimator, fitted=False)
     count = require_rows(X)
     if y is not None:
         require_length(y, count, "y")
-    weights = check_weights(weights_among(params), count)
+    weights = check_weights(fit_weights(estimator, params), count)
     X, y = indexable(X, y)
     if X_eval is None:
         if y_eval is not None or weights_eval is not None:
@@ -102,7 +109,6 @@ def make_plan(
     pairs_only: bool,
 ) -> Plan:
     """Make the splits, route the parameters and choose the measures."""
-    require_refittable(estimator, fitted=False)
     if get_tags(estimator).input_tags.pairwise:
         raise ValueError(
             "estimator takes a precomputed matrix, so models fitted on different rows "
@@ -130,6 +136,8 @@ def make_plan(
             estimator=(estimator, {"fit": "fit"}),
             scorer=(scorer, {"fit": "score"}),
         )
+        if groups is not None and router.consumes("fit", ["groups"]):
+            params = {**params, "groups": groups}
         routed = process_routing(router, "fit", **params)
         params = routed["estimator"]["fit"]
         split_params, score_params = (
@@ -153,7 +161,7 @@ def make_plan(
     job = Job(
         estimator,
         scorer,
-        needs_of(chosen),
+        chosen,
         error_score,
         return_train_score,
         trees_optional=isinstance(measures, str) and measures == "all",

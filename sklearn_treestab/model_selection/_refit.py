@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -61,15 +63,17 @@ def rebuild(model: Any, replace: Callable[[Any], Any] = lambda core: core) -> An
 def weight_keyword(model: Any) -> str | None:
     """Return the keyword by which a model's ``fit`` takes row weights, if it does."""
     if routing_enabled():
-        routing = get_routing_for_object(model)
-        if routing.consumes("fit", ["sample_weight"]):
-            return "sample_weight"
-        # An alias, or no request at all, does not refuse weights. False does.
-        own = getattr(routing, "fit", None)
-        wanted = (
-            own is not None and own.requests.get("sample_weight", False) is not False
+        parts = unwrap(model, fitted=False)
+        own = getattr(get_routing_for_object(parts.core), "fit", None)
+        request = getattr(own, "requests", {}).get("sample_weight", False)
+        if not parts.wrappers and own is not None:  # only False refuses them here
+            return None if request is False else "sample_weight"
+        keyword = request if isinstance(request, str) else "sample_weight"
+        return (
+            keyword
+            if get_routing_for_object(model).consumes("fit", [keyword])
+            else None
         )
-        return "sample_weight" if wanted else None
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         inner = weight_keyword(last)
@@ -77,3 +81,29 @@ def weight_keyword(model: Any) -> str | None:
     if isinstance(model, TransformedTargetRegressor):
         return weight_keyword(model.regressor)
     return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
+
+
+def fit_weights(model: Any, params: Mapping[str, Any]) -> Any:
+    """Find the row weights among fit parameters, under a step's prefix or an alias."""
+    keys = [key for key in params if key.split("__")[-1] == "sample_weight"]
+    if routing_enabled():
+        core = unwrap(model, fitted=False).core
+        own = getattr(get_routing_for_object(core), "fit", None)
+        keys.append(getattr(own, "requests", {}).get("sample_weight", ""))
+    return next((params[key] for key in reversed(keys) if key in params), None)
+
+
+def tolerant_clone(model: Any) -> Any:
+    """Clone a model for a bootstrap, which may lack a category that others have."""
+    model = clone(model)
+    params = model.get_params()
+    # A frozen step is the user's own object, not a copy, so it must stay as it is.
+    frozen = tuple(
+        f"{k}__" for k, v in params.items() if isinstance(v, FrozenEstimator)
+    )
+    for part in (v for k, v in params.items() if not k.startswith(frozen)):
+        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="ignore")
+        elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
+            part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
+    return model

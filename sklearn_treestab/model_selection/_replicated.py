@@ -24,7 +24,7 @@ from sklearn_treestab._params import (
 )
 from sklearn_treestab._wrapper import Wrapper
 from sklearn_treestab.model_selection._design import make_design
-from sklearn_treestab.model_selection._refit import require_refittable
+from sklearn_treestab.model_selection._refit import require_refittable, tolerant_clone
 from sklearn_treestab.model_selection._splitters import Bootstrap, can_stratify
 
 
@@ -46,7 +46,8 @@ class ReplicatedEstimator(Wrapper):
         The learner. In a search, its parameters begin with ``estimator__``.
     n_replicas : int, default=8
         The number of bootstraps: stratified for a classifier, and by group where
-        groups are given. Ignored if ``cv`` is given.
+        ``fit`` gets groups, which a search hands on only with metadata routing
+        enabled. Ignored if ``cv`` is given.
     cv : int, splitter or iterable of splits, default=None
         Fit one replica on each of these training sets instead.
     random_state : int, RandomState or None, default=0
@@ -59,7 +60,7 @@ class ReplicatedEstimator(Wrapper):
     estimator_ : estimator
         The model of all rows.
     replicas_ : list of estimators
-        The models of the resamples.
+        The models of the resamples. Their encoders accept unseen categories.
     classes_ : ndarray
         The class labels, for a classifier.
     n_features_in_ : int
@@ -214,4 +215,6 @@ class ReplicatedEstimator(Wrapper):
 
 def _fit_replica(estimator: Any, X: Any, y: Any, params: Any, rows: Array) -> Any:
     params = take_params(params, rows, n_rows(X))
-    return fit_model(clone(estimator), take_rows(X, rows), take_rows(y, rows), params)
+    return fit_model(
+        tolerant_clone(estimator), take_rows(X, rows), take_rows(y, rows), params
+    )

@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 from sklearn_treestab._params import fixed_seed
 from sklearn_treestab.model_selection import _papers
 from sklearn_treestab.model_selection._plan import Plan, check_data, make_plan
-from sklearn_treestab.model_selection._refit import require_refittable
 from sklearn_treestab.model_selection._run import Run, execute
 from sklearn_treestab.model_selection._splitters import RepeatedHalves, can_stratify
 from sklearn_treestab.model_selection._summary import summary_table, summary_text
@@ -173,7 +172,8 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         Returns
         -------
         result : Bunch
-            ``curve`` is the :func:`perturbation_curve` of ``estimator_``'s regions.
+            ``curve`` is the :func:`perturbation_curve` of ``estimators_[index]``, the
+            resampled model whose regions are of median size.
             ``region_compatibility`` and ``equivalent_ratio`` are dicts with the keys
             ``"min"``, ``"mean"`` and ``"max"``, over the pairs of models.
         """
@@ -200,7 +200,7 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         return _papers.holmes_row(self._run)
 
     def _findings(self) -> list[str]:
-        if not _papers.has_yardstick(self._run):
+        if _papers.yardstick(self._run) is None:
             return []
         return [_papers.perturbation_sentence(self.perturbation().equivalent_ratio)]
 
@@ -214,8 +214,9 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         y_eval: Any = None,
         sample_weight_eval: Any = None,
     ) -> Plan:
-        require_refittable(self.estimator, fitted=False)
-        data = check_data(X, y, params, X_eval, y_eval, sample_weight_eval)
+        data = check_data(
+            self.estimator, X, y, params, X_eval, y_eval, sample_weight_eval
+        )
         cv = self.cv
         if cv is None:
             cv = RepeatedHalves(

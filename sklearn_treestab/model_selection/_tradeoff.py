@@ -34,12 +34,8 @@ class TradeoffScorer(WeightedScorer):
         data = [X] if y is None else [X, y]
         params = {} if sample_weight is None else {"sample_weight": sample_weight}
         performance = check_scoring(estimator, self.scoring)(estimator, *data, **params)
-        # Of a callable, only the values can show that it is unbounded.
-        if (
-            callable(self.scoring)
-            and not _is_loss(self.scoring)
-            and abs(performance) > 1
-        ):
+        # Of R² and of callables, only the values show whether that matters.
+        if not _is_loss(self.scoring) and abs(performance) > 1:
             message = (
                 f"scoring gave a value outside -1 to 1: it is unbounded, {_ADVICE}"
             )

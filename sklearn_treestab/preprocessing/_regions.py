@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import numpy as np
@@ -56,7 +57,9 @@ class _RegionTransformer(TransformerMixin, Wrapper):
             if routing_enabled():
                 params = process_routing(self, "fit", **params)["estimator"]["fit"]
             model.fit(writable(X), y, **params)
-        self._catalogue = Catalogue(model, X)
+        # A frozen model is still the user's, who may fit it again later.
+        own = deepcopy(model) if isinstance(model, FrozenEstimator) else model
+        self._catalogue = Catalogue(own, X)
         self.estimator_ = model
         return self
 
@@ -79,7 +82,8 @@ class _RegionTransformer(TransformerMixin, Wrapper):
         )
 
     def _leaves(self, X: Any) -> Array:
-        leaves = ModelView(self._treestab_inner(), X, "estimator").leaves()
+        check_is_fitted(self)
+        leaves = ModelView(self._catalogue.model, X, "estimator").leaves()
         return leaves.reshape(len(leaves), -1)
 
     def _input_names(self, input_features: Any) -> tuple[str, ...] | None:

@@ -23,7 +23,7 @@ VERSION = 1
 
 _HEADER_KEYS = frozenset(
     {"format", "version", "features", "named", "complete", "gappy"}
-    | {"sparse_gaps", "classes", "nodes"}
+    | {"sparse_gaps", "ordered_branches", "classes", "nodes"}
 )
 _NODE_KEYS = frozenset({"id", "value", "weight"})
 _TEST_KEYS = _NODE_KEYS | TEST_KEYS | {"children"}
@@ -39,6 +39,7 @@ def write_json(nodes: Nodes) -> str:
         "complete": nodes.complete,
         "gappy": [nodes.feature_names[feature] for feature in sorted(nodes.gappy)],
         "sparse_gaps": nodes.sparse_gaps,
+        "ordered_branches": nodes.ordered_branches,
         "classes": None if nodes.classes is None else list(map(plain, nodes.classes)),
     }
     try:
@@ -118,7 +119,10 @@ def read_json(text: Any, max_size: int) -> Nodes:
         gappy=[index[name] for name in gappy],
         **cut_columns(tests, len(parent)),
     )
-    return replace(nodes, sparse_gaps=header.get("sparse_gaps", bool, "true or false"))
+    flags = "sparse_gaps", "ordered_branches"
+    return replace(
+        nodes, **{key: header.get(key, bool, "true or false") for key in flags}
+    )
 
 
 def _parse(text: Any, max_size: int) -> dict[str, Any]:

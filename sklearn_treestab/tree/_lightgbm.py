@@ -43,7 +43,12 @@ class LightGBMReader(Reader):
         members = []
         for info in dump["tree_info"]:
             spec, gappy = _nested(info["tree_structure"], names, categories)
-            nodes = replace(read_nested(spec, names, 2**31), named=named, gappy=gappy)
+            nodes = replace(
+                read_nested(spec, names, 2**31),
+                named=named,
+                gappy=gappy,
+                ordered_branches=False,
+            )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
 

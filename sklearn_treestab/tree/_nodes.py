@@ -61,6 +61,9 @@ class Nodes:
     gappy: frozenset[int]
     #: Whether entries that a sparse matrix leaves out are missing, rather than 0.
     sparse_gaps: bool = False
+    #: Whether one-category branches stand in their feature's order of categories.
+    #: Behind an encoder they stand in the order of their codes.
+    ordered_branches: bool = True
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -28,6 +28,7 @@ class Split:
     missing: int
     unseen: int
     gappy: bool
+    was_encoded: bool = False
 
     def branch_of(self, value: Any) -> int:
         """Return the branch that one value takes."""
@@ -46,7 +47,7 @@ class Split:
     def divide_into(self, branches: Branches, unseen: int) -> None:
         """Become a categorical test."""
         self.cut_at(math.nan)
-        self.branches, self.unseen = branches, unseen
+        self.branches, self.unseen, self.was_encoded = branches, unseen, True
 
 
 def no_way_back(name: str, step: Any, cause: str = "") -> UnreadableTreeError:
@@ -106,4 +107,5 @@ def with_splits(
         gappy=[split.column for split in splits if split.gappy],
         **{field: gather(getattr(nodes, field), field) for field in fields},
     )
-    return replace(rewritten, sparse_gaps=nodes.sparse_gaps)
+    ordered = nodes.ordered_branches and not any(s.was_encoded for s in splits)
+    return replace(rewritten, sparse_gaps=nodes.sparse_gaps, ordered_branches=ordered)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
@@ -82,12 +83,24 @@ def unwrap(model: Any, *, fitted: bool = True, name: str = "model") -> Unwrapped
         elif hasattr(type(model), "_treestab_inner"):
             inner = model._treestab_inner() if fitted else model.estimator
         elif is_search(model):
-            inner = _best_estimator(model, name) if fitted else model.estimator
+            inner = _best_estimator(model, name) if fitted else _first_candidate(model)
         else:
             if fitted:
                 require_fitted(model, name)
             return found
         found = replace(found, core=inner, wrappers=(*found.wrappers, model))
+
+
+def _first_candidate(search: Any) -> Any:
+    """Fill in the steps that a search's grid sets, which may hold placeholders."""
+    grid = getattr(search, "param_grid", getattr(search, "param_distributions", {}))
+    grid = grid[0] if isinstance(grid, (list, tuple)) and grid else grid
+    steps = {
+        key: clone(values[0])
+        for key, values in (grid.items() if isinstance(grid, dict) else ())
+        if isinstance(values, (list, tuple)) and values and hasattr(values[0], "fit")
+    }
+    return clone(search.estimator).set_params(**steps) if steps else search.estimator
 
 
 def _best_estimator(search: Any, name: str) -> Any:

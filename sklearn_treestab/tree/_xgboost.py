@@ -61,7 +61,9 @@ class XGBoostReader(Reader):
         members = []
         for tree in trees:
             nodes = read_nested(_nested(tree, names, forest, marker), names, 2**31)
-            nodes = replace(nodes, named=named, sparse_gaps=True)
+            nodes = replace(
+                nodes, named=named, sparse_gaps=True, ordered_branches=False
+            )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
 

@@ -175,7 +175,10 @@ def test_the_data_declares_the_order_of_categories():
 def test_a_two_category_column_by_any_of_its_codes(encoder):
     rows, y = pd.DataFrame({"sex": list("ffmm")}), [0, 0, 1, 1]
     by_f = make_pipeline(OneHotEncoder(drop=["m"]), tree()).fit(rows, y)
-    assert tree_edit_distance(by_f, make_pipeline(encoder, tree()).fit(rows, y)) == 0
+    other = make_pipeline(encoder, tree()).fit(rows, y)
+    assert tree_edit_distance(by_f, other) == 0
+    third = Tree.from_nested(cut("age", 1, leaf(0), leaf(1)))
+    assert tree_edit_distance(by_f, third) == tree_edit_distance(other, third) == 1
 
 
 @pytest.mark.parametrize("names", ["abc", "abcd"])

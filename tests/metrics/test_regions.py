@@ -282,6 +282,7 @@ def test_bad_input(function, a, b, weights, message):
         (lambda: expected_region_compatibility(F1, F2, method="?"), "method must be"),
         (lambda: region_agreement([0, 1], [0, 1], [0.5, 1.2]), "continuous"),
         (lambda: pairwise_regions(F1), "n_rows, n_trees"),
+        (lambda: pairwise_regions([["a", np.nan]]), "regions has NaN"),
         (lambda: pairwise_regions([[0, np.nan]]), "regions has NaN"),
         (lambda: pairwise_regions([[0]], measure="nope"), "Choose from: adjusted_"),
         (lambda: pairwise_regions([[0]], measure="agreement"), "pairwise_stability"),

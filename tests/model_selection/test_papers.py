@@ -41,10 +41,11 @@ def test_holmes_row_says_what_it_needs(options):
 
 def test_the_result_in_swapped_rows():
     fitted = StabilityCV(tree(max_depth=2)).fit(X, Y)
-    curve, result = (
-        perturbation_curve(fitted.estimator_.apply(X)),
-        fitted.perturbation(),
-    )
+    result = fitted.perturbation()
+    regions = [model.apply(X) for model in fitted.estimators_]
+    squares = [np.sum(np.bincount(ids) ** 2) for ids in regions]
+    assert squares[result.index] == sorted(squares)[15]
+    curve = perturbation_curve(regions[result.index])
     for key in ("min", "mean", "max"):
         value = fitted.summary_[key][1]
         assert result.region_compatibility[key] == pytest.approx(value)

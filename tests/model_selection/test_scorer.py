@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn import config_context
 from sklearn import model_selection as ms
+from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_diabetes, make_classification
 from sklearn.ensemble import (
@@ -18,7 +19,7 @@ from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import (
@@ -30,7 +31,7 @@ from sklearn_treestab import (
 )
 from sklearn_treestab.metrics._measures import MEASURES
 from sklearn_treestab.model_selection import _clones, make_tradeoff_scorer
-from tests.model_selection.common import Spy, X, Y, tree
+from tests.model_selection.common import IRIS, Spy, X, Y, tree
 
 GRID = {"max_depth": [1, 2, None]}
 WEIGHTS = np.arange(len(Y)) % 4 + 0.5
@@ -225,6 +226,7 @@ def test_weights_reach_the_measure_and_the_clones(fits, routing, in_pipeline):
         assert {(*r, w) for r, w in zip(fit["X"], fit["weights"], strict=True)} <= known
 
 
+@pytest.mark.filterwarnings("ignore:The model was fitted with sample_weight")
 @pytest.mark.parametrize("make", [make_stability_scorer, make_tradeoff_scorer])
 @pytest.mark.parametrize("in_dict", [False, True])
 @pytest.mark.parametrize("routing", [False, True])
@@ -249,6 +251,36 @@ def test_a_search_hands_over_weights(make, in_dict, routing):
     weighs = routing or hasattr(search, "_check_scorers_accept_sample_weight")
     weights = WEIGHTS[test] if weighs else None
     assert score == make()(model, X[test], Y[test], sample_weight=weights)
+
+
+def test_weights_under_an_alias_reach_the_clones_of_a_pipeline(fits):
+    with config_context(enable_metadata_routing=True):
+        model = make_pipeline(
+            StandardScaler(), Spy().set_fit_request(sample_weight="w")
+        )
+        scorer = make_stability_scorer().set_score_request(sample_weight="w")
+        ms.cross_validate(model, X, Y, scoring=scorer, params={"w": WEIGHTS}, cv=2)
+    assert len(fits) == 10
+    assert all(fit["weights"] is not None for fit in fits)
+
+
+def test_a_warning_when_the_model_had_weights_and_the_scorer_has_none():
+    with pytest.warns(UserWarning, match="unweighted clones"):
+        ms.cross_validate(
+            tree(), X, Y, scoring=SCORER, params={"sample_weight": WEIGHTS}
+        )
+
+
+@pytest.mark.parametrize("encoder", [OneHotEncoder(), OrdinalEncoder()])
+@pytest.mark.parametrize("wrap", [lambda model: model, ReplicatedEstimator])
+def test_a_bootstrap_may_lose_a_category(encoder, wrap):
+    rows = np.append(IRIS.target[:-1], 9)[:, None]
+    model = wrap(make_pipeline(encoder, tree())).fit(rows, Y)
+    assert make_stability_scorer(n_resamples=8)(model, rows, Y) > 0.9
+    assert encoder.handle_unknown == "error"
+    frozen = FrozenEstimator(clone(encoder).fit(rows))
+    assert SCORER(wrap(make_pipeline(frozen, tree())).fit(rows, Y), rows, Y) > 0.9
+    assert frozen.estimator.handle_unknown == "error"
 
 
 def test_routing_needs_a_request():
@@ -320,6 +352,9 @@ def test_tradeoff_warns_of_unbounded_parts():
         make_tradeoff_scorer("accuracy", "edit_distance")
     with pytest.warns(UserWarning, match="unbounded"):
         make_tradeoff_scorer(lambda *_: -250.0)(tree().fit(X, Y), X, Y)
+    far_off = DecisionTreeRegressor().fit(X, X[:, 0] + 9)
+    with pytest.warns(UserWarning, match="unbounded"):
+        make_tradeoff_scorer("r2")(far_off, X, X[:, 0])
 
 
 @pytest.mark.parametrize(

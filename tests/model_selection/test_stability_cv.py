@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
@@ -13,7 +14,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
@@ -147,6 +148,33 @@ def test_rows_of_weight_zero_do_not_stretch_ranges():
 def test_a_run_with_every_measure_survives_pickling():
     fitted = StabilityCV(tree(), cv=SHUFFLES, measures="all").fit(X, Y)
     assert pickle.loads(pickle.dumps(fitted)).summary() == fitted.summary()
+
+
+def test_routing_hands_groups_and_aliased_weights_on():
+    weights, groups = np.arange(150) % 4, np.arange(150) % 12
+    plain = StabilityCV(tree(), n_repeats=2).fit(
+        X, Y, groups=groups, sample_weight=weights
+    )
+    with config_context(enable_metadata_routing=True):
+        model = tree().set_fit_request(sample_weight="w")
+        search = ms.GridSearchCV(model, {}, cv=ms.GroupKFold(2))
+        routed = StabilityCV(search, n_repeats=2).fit(X, Y, groups=groups, w=weights)
+    np.testing.assert_equal(routed.summary_, plain.summary_)
+
+
+def test_a_search_is_judged_by_the_model_that_it_picks():
+    def evaluate(placeholder, *candidates):
+        search = ms.GridSearchCV(
+            Pipeline([("m", placeholder)]), {"m": candidates}, cv=2
+        )
+        return StabilityCV(search, cv=SHUFFLES).fit(X, Y).summary_
+
+    expected = StabilityCV(tree(), cv=SHUFFLES).fit(X, Y).summary_
+    np.testing.assert_equal(evaluate(LogisticRegression(), tree()), expected)
+    with pytest.raises(ValueError, match="is an ensemble"):
+        evaluate(tree(), tree(max_depth=1), RandomForestClassifier(5, random_state=0))
+    with pytest.raises(ValueError, match="FrozenEstimator"):
+        evaluate(tree(), tree(max_depth=1), FROZEN)
 
 
 def test_groups_stay_whole(fits):

@@ -162,6 +162,16 @@ def test_a_frozen_model_is_used_as_it_is(kind):
 
 
 @both
+def test_refitting_a_frozen_model_does_not_change_the_regions(kind):
+    model = tree(max_depth=2).fit(X, Y)
+    transformer = kind(FrozenEstimator(model)).fit(X)
+    before = transformer.transform(X)
+    model.set_params(max_depth=None).fit(X[::2], Y[::2])
+    assert (transformer.transform(X) != before).sum() == 0
+    assert len(transformer.regions_["rule"]) == 4
+
+
+@both
 def test_a_frozen_model_checks_its_columns(kind):
     frozen = FrozenEstimator(tree().fit(X, Y))
     backwards = X[X.columns[::-1]]
