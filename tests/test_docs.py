@@ -27,7 +27,6 @@ EXAMPLES = {
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
 
 
 @pytest.mark.parametrize("page", [name for name in PAGES if ">>>" in PAGES[name]])

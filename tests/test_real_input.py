@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import sklearn
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
@@ -142,6 +143,10 @@ def plain():
 @every_entry_point
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_another_spelling_gives_the_same_numbers(entry, spelling, plain):
+    if (spelling, entry) == ("arrow", "scorer") and sklearn.__version__.startswith(
+        "1.6"
+    ):
+        pytest.skip("cross_val_score cannot index Arrow tables before scikit-learn 1.7")
     found = ENTRY_POINTS[entry](*SPELLINGS[spelling]())
     # Cuts that were traced through a pipeline differ by float32 rounding.
     np.testing.assert_allclose(found, plain[entry], rtol=1e-6, atol=1e-12)

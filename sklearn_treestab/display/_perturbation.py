@@ -50,7 +50,7 @@ class PerturbationDisplay:
 
     @classmethod
     def from_estimator(cls, evaluation: Any, *, ax: Any = None) -> PerturbationDisplay:
-        """Draw the full-data tree's curve, with the pairs' least, mean and greatest.
+        """Draw a typical tree's curve, with the pairs' least, mean and greatest.
 
         Parameters
         ----------

@@ -99,7 +99,7 @@ def test_stability_columns_describe_the_returned_models(measure, weights):
 class Fussy(DecisionTreeClassifier):
     """Fails on training sets of the size in ``min_weight_fraction_leaf`` * 1000."""
 
-    def fit(self, X, y):
+    def fit(self, X, y, check_input=True):
         super().fit(X, y)
         if len(y) == round(self.min_weight_fraction_leaf * 1000):
             raise RuntimeError("not this size")

@@ -46,7 +46,7 @@ class Gated(DecisionTreeClassifier):
         super().__init__(**TREE.get_params())
         self.folder = folder
 
-    def fit(self, X, y):
+    def fit(self, X, y, check_input=True):
         (Path(self.folder) / f"began-{os.getpid()}").touch()
         wait_for(lambda: (Path(self.folder) / "go").exists())
         return super().fit(X, y)

@@ -288,7 +288,7 @@ def test_routing_needs_a_request():
         make_stability_scorer().set_score_request(sample_weight=True)
     with config_context(enable_metadata_routing=True):
         model = tree().set_fit_request(sample_weight=True)
-        with pytest.raises(UnsetMetadataPassedError, match="make_stability_scorer"):
+        with pytest.raises(UnsetMetadataPassedError, match="not explicitly set"):
             ms.cross_validate(
                 model, X, Y, scoring=SCORER, params={"sample_weight": WEIGHTS}
             )
