@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -80,6 +80,9 @@ class ReplicatedEstimator(Wrapper):
     >>> make_stability_scorer()(model, X[1::2]) > 0.7
     True
     """
+
+    # The default scorer of scikit-learn 1.6 asks this class, and not its router.
+    __metadata_request__score: ClassVar = {"sample_weight": True}
 
     def __init__(
         self,

@@ -9,6 +9,8 @@ import pytest
 from sklearn_treestab.display import stability_report
 from tests.display.common import LABELS, NAMES
 
+pytestmark = pytest.mark.slow
+
 # Playwright itself passes --no-sandbox unless the sandbox is asked for.
 IS_ROOT = hasattr(os, "geteuid") and os.geteuid() == 0
 FLAGS = [

@@ -71,6 +71,7 @@ def assert_tidy_chart(figure):
 
 
 @pytest.mark.parametrize("size", SIZES)
+@pytest.mark.slow
 def test_nothing_overlaps(evaluations, size):
     evaluation = evaluations[size]
     assert_tidy_tree(TreeStabilityDisplay.from_estimator(evaluation))

@@ -54,6 +54,7 @@ def test_predictions_are_consistent(learner, problem):
 
 
 @given(problems, st.integers(0, 100))
+@pytest.mark.slow
 def test_whole_weights_equal_repeated_and_shuffled_rows(learner, problem, seed):
     X, y = problem
     rng = np.random.default_rng(seed)
@@ -123,6 +124,7 @@ pickle.dump((models, [str(w.message) for w in caught]), sys.stdout.buffer)
 """
 
 
+@pytest.mark.slow
 def test_the_plain_source_gives_the_same_trees_and_warns_once(tmp_path):
     """Plain Python also checks every index that the compiled kernels trust."""
     shutil.copytree(

@@ -10,6 +10,8 @@ from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeCla
 from sklearn_treestab.tree import as_tree
 from tests.learners.data import declared_proba, mixed_data
 
+pytestmark = pytest.mark.slow
+
 
 def assert_same_tree(ours, theirs, name):
     for key in ("feature", "threshold", "branches", "label"):

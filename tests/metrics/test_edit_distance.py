@@ -79,6 +79,7 @@ def test_larger_trees_of_any_lean_in_short_steps(leans, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["glass", "heart-h", "iris", "labor", "vote", "zoo"])
+@pytest.mark.slow
 def test_wekas_folds_equal_apted(uci, name):
     rows, _ = uci.load(name)
     folds = uci.reference("j48_folds", name)["trees"]

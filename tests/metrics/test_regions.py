@@ -71,6 +71,7 @@ def test_measures_equal_their_definitions_on_sets(case):
 
 
 @given(brute.cases(max_rows=6, weighted=False))
+@pytest.mark.slow
 def test_exact_expectation_is_the_mean_over_all_shuffles(case):
     a, b, _, _ = case
     for kernel in ("jaccard", "identity"):
@@ -79,6 +80,7 @@ def test_exact_expectation_is_the_mean_over_all_shuffles(case):
 
 
 @given(brute.cases(max_rows=150, weighted=False))
+@pytest.mark.slow
 def test_adjusted_score_equals_the_hypergeometric_sum(case):
     a, b, _, _ = case
     expected = brute.hypergeometric_square(a, b)
@@ -110,6 +112,7 @@ def test_weighted_expectation_keeps_weights_on_their_rows():
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("count", "n_regions"), [(30, 15), (300, 4), (300, 100)])
+@pytest.mark.slow
 def test_unrelated_partitions_score_zero_on_average(count, n_regions, weighted):
     rng = np.random.default_rng(0)
     scores = [

@@ -17,6 +17,7 @@ def blobs(seed=0):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_stability_finds_three_clusters(seed):
     X, counts = blobs(seed), range(2, 7)
     model = KMeans(n_init=3, random_state=seed)

@@ -100,6 +100,7 @@ def test_the_summary_warns_of_overlap_and_explains_missing_intervals():
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3, 5, 8, None])
+@pytest.mark.slow
 def test_pure_noise_scores_zero_at_every_depth(depth):
     means = []
     for seed in range(10):

@@ -19,7 +19,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import estimator_checks
 
@@ -111,7 +111,7 @@ def test_in_a_pipeline_on_mixed_columns(frame):
     rows, y = mixed_frame()
     rows = frame(rows.astype({"size": str}))
     columns = make_column_transformer(
-        (OneHotEncoder(), ["color", "size"]), ("passthrough", ["age", "income"])
+        (OneHotEncoder(), ["color", "size"]), (StandardScaler(), ["age", "income"])
     )
     encoder = RegionEncoder(make_pipeline(columns, tree(max_depth=4)))
     model = make_pipeline(encoder, LogisticRegression())

@@ -140,6 +140,7 @@ def damage(document, data):
 @settings(max_examples=400)
 @pytest.mark.parametrize("form", ["json", "nested"])
 @given(spec=specs(max_leaves=5), data=st.data())
+@pytest.mark.slow
 def test_damaged_input_gives_a_value_error_or_a_sound_tree(form, spec, data):
     if form == "json":
         spec = json.loads(Tree.from_nested(spec).to_json())
