@@ -60,14 +60,17 @@ def time_r(X, y):
 
 
 def beside_peers(frame, labels, X, y):
+    # The peers neither score their trees nor look for stand-ins, so ours do not.
     def evaluate(measure, **options):
-        return StabilityCV(make_tree(), cv=BOOTSTRAP, measures=measure, **options).fit(
-            X, y
-        )
+        return StabilityCV(
+            make_tree(), cv=BOOTSTRAP, measures=measure, scoring=False, **options
+        ).fit(X, y)
 
     jobs = {
         # Which features each of 500 trees uses, and where it cuts them.
-        "stabletree": lambda: feature_usage(evaluate("feature_stability")),
+        "stabletree": lambda: feature_usage(
+            evaluate("feature_stability"), stand_ins=False
+        ),
         # The total variation distance within 250 pairs of trees.
         "stability": lambda: evaluate("probability_distance", n_repeats=250),
     }

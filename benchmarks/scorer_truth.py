@@ -5,6 +5,8 @@ compared with their stability on disjoint halves. Then ``MostStableWithin`` is s
 against selection by accuracy alone, on rows that neither search saw.
 """
 
+import warnings
+
 import numpy as np
 from scipy.stats import spearmanr
 from sklearn.base import clone
@@ -86,6 +88,7 @@ def selection(X, y):
 
 def main():
     uci.require_data()
+    warnings.filterwarnings("ignore", "The least populated class")
     print("              Spearman correlation   by accuracy -> by MostStableWithin")
     print(
         "set               bare  replicated   accuracy         stability        leaves"

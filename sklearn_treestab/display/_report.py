@@ -141,7 +141,7 @@ def stability_report(
     if found is not None:
         lead.append(_recurrence(found.table))
         parts.append(_sections.split_section(found.table))
-        parts.append(_sections.feature_section(feature_table(found)))
+        parts.append(_sections.feature_section(feature_table(resamples, found)))
     notes = [*_scores(evaluation, resamples), *evaluation._findings(), *notes]
     parts.append(_sections.measure_section(evaluation.summary_, notes))
     model = textwrap.shorten(repr(run.plan.job.estimator), 240)

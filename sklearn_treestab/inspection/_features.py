@@ -15,7 +15,11 @@ from sklearn_treestab.tree._nodes import LEAF, Nodes
 
 
 def feature_usage(
-    evaluation: Any, *, min_similarity: float = MIN_SIMILARITY, min_rows: int = MIN_ROWS
+    evaluation: Any,
+    *,
+    stand_ins: bool = True,
+    min_similarity: float = MIN_SIMILARITY,
+    min_rows: int = MIN_ROWS,
 ) -> dict[str, Array]:
     """Say how often the resampled trees test each feature, and at which cuts.
 
@@ -23,6 +27,8 @@ def feature_usage(
     ----------
     evaluation : StabilityCV
         Fitted, with a single tree as its estimator.
+    stand_ins : bool, default=True
+        Whether to add that column, which takes most of the time.
     min_similarity : float, default=0.7
         As in :func:`split_stability`. It affects only ``stand_ins``.
     min_rows : int, default=5
@@ -59,15 +65,18 @@ def feature_usage(
     >>> features["feature"][0], float(features["frequency"][0])
     ('petal width (cm)', 1.0)
     """
-    return feature_table(Recurrence(Resamples(evaluation), min_similarity, min_rows))
+    resamples = Resamples(evaluation)
+    matches = Recurrence(resamples, min_similarity, min_rows) if stand_ins else None
+    return feature_table(resamples, matches)
 
 
-def feature_table(recurrence: Recurrence) -> dict[str, Array]:
+def feature_table(resamples: Resamples, matches: Recurrence | None) -> dict[str, Array]:
     """Return the result of :func:`feature_usage`."""
-    resamples, full = recurrence.resamples, recurrence.nodes
+    full = resamples.full_tree
     features = np.arange(len(full.feature_names))
     trees = resamples.trees
-    frequency = np.mean([np.isin(features, tree.feature) for tree in trees], axis=0)
+    uses = [np.bincount(t.feature[t.tests], minlength=len(features)) for t in trees]
+    frequency = np.mean(np.array(uses) > 0, axis=0)
     reach = np.mean([_reach(tree) for tree in trees], axis=0)
     low, high = resamples.share_interval(frequency)
     (cuts, support), full_cuts = _cuts(trees), _cuts([full])[0]
@@ -89,8 +98,9 @@ def feature_table(recurrence: Recurrence) -> dict[str, Array]:
         "full_cuts": full_cuts,
         "data_low": span[:, 0],
         "data_high": span[:, 1],
-        "stand_ins": objects([recurrence.shares(one) for one in _swaps(recurrence)]),
     }
+    if matches is not None:
+        table["stand_ins"] = objects([matches.shares(one) for one in _swaps(matches)])
     return in_order(table, np.lexsort((-reach, -frequency)))
 
 

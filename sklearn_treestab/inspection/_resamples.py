@@ -84,7 +84,11 @@ class Resamples:
     @cached_property
     def trees(self) -> list[Nodes]:
         """The resampled trees, in the user's columns and units."""
-        return [self._read(view) for view in self.views]
+        known = self.run.sample.gather("tree")[: len(self.views)]
+        return [
+            self._read(view) if tree is None else tree._nodes
+            for view, tree in zip(self.views, known, strict=True)
+        ]
 
     @cached_property
     def full_tree(self) -> Nodes:

@@ -118,9 +118,9 @@ def make_plan(
         raise ValueError(
             f"error_score must be 'raise' or a number; got {error_score!r}."
         )
-    scorer = check_scoring(
-        estimator, scoring, allow_none=True, raise_exc=error_score == "raise"
-    )
+    scorer, raises = None, error_score == "raise"
+    if scoring is not False:
+        scorer = check_scoring(estimator, scoring, allow_none=True, raise_exc=raises)
     declared = getattr(cv, "n_repeats", None)
     if None not in (declared, n_repeats) and declared != n_repeats:
         raise ValueError(

@@ -35,8 +35,8 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         classifier, and by group where groups are given. Anything else means what it
         does in ``cross_validate``. With a repeated splitter, models are paired only
         within a repetition.
-    scoring : str, callable, list or dict, default=None
-        As in ``cross_validate``.
+    scoring : str, callable, list, dict or False, default=None
+        As in ``cross_validate``. False skips scoring, which saves time on small data.
     measures : str, list of str or "all", default=None
         Names from :func:`get_measure_names`. The default is ``adjusted_region``,
         ``region_compatibility``, ``region_stability`` and, for a model that predicts

@@ -229,6 +229,15 @@ def test_missing_against_present_has_no_cut():
     assert (usage["frequency"][0], len(usage["cuts"][0])) == (1, 0)
 
 
+def test_feature_usage_without_stand_ins():
+    evaluation = evaluate(tree(max_depth=3), *planted(0, 300), n_repeats=3)
+    expected = feature_usage(evaluation)
+    del expected["stand_ins"]
+    found = feature_usage(evaluation, stand_ins=False)
+    assert list(found) == list(expected)
+    assert all(str(found[key]) == str(expected[key]) for key in found)
+
+
 def test_feature_usage_against_the_models(container):
     X, y = planted(0, 300)
     X = X.to_numpy()

@@ -178,6 +178,15 @@ def test_a_search_is_judged_by_the_model_that_it_picks():
         evaluate(tree(), tree(max_depth=1), FROZEN)
 
 
+def test_scoring_can_be_skipped():
+    scored, bare = (
+        StabilityCV(tree(), cv=3, scoring=s).fit(X, Y) for s in (None, False)
+    )
+    assert set(scored.cv_results_) - set(bare.cv_results_) == {"test_score"}
+    np.testing.assert_equal(bare.summary_, scored.summary_)
+    assert "held-out" not in bare.summary()
+
+
 def test_groups_stay_whole(fits):
     position = np.arange(150)
     StabilityCV(Spy()).fit(position[:, None], Y, groups=position // 5)
