@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -54,9 +55,14 @@ def test_worked_adjusted_score():
     assert round(adjusted_region_score(F1, F2), 7) == 0.2420381
 
 
-@given(brute.cases())
-def test_measures_equal_their_definitions_on_sets(case):
-    a, b, y, w = case
+@pytest.mark.parametrize("piece_rows", [3, 2**16])
+@given(case=brute.cases())
+def test_measures_equal_their_definitions_on_sets(piece_rows, case):
+    with mock.patch("sklearn_treestab.metrics._partitions._PIECE_ROWS", piece_rows):
+        check_against_sets(*case)
+
+
+def check_against_sets(a, b, y, w):
     for kernel in ("jaccard", "identity"):
         value = region_compatibility(a, b, kernel=kernel, sample_weight=w)
         assert value**2 == exactly(brute.square(a, b, kernel, w))
