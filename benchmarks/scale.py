@@ -1,6 +1,6 @@
 """What stability costs beyond the fits, on large data.
 
-Name parts to run only those: overhead, memory, growth, search.
+Name parts to run only those: overhead, parallel, memory, growth, search.
 """
 
 import resource
@@ -40,23 +40,50 @@ def with_stability(tree, X, y, cv, n_jobs=None):
     return StabilityCV(tree, cv=cv, n_jobs=n_jobs).fit(X, y)
 
 
+class Timed(DecisionTreeClassifier):
+    """Remembers how long its fit took."""
+
+    def fit(self, X, y, sample_weight=None, check_input=True):
+        start = time.perf_counter()
+        super().fit(X, y, sample_weight, check_input)
+        self.seconds_ = time.perf_counter() - start
+        return self
+
+
 def overhead():
+    """Set a run against its own fits and scores, the least that cross_validate takes.
+
+    Two separate runs of several minutes can differ by more than is being measured.
+    """
     X, y = data(200_000)
     for label, depth in DEPTHS.items():
-        arguments = DecisionTreeClassifier(max_depth=depth, random_state=0), X, y, 10
-        jobs = {
-            "peer": partial(fits_alone, *arguments),
-            "ours": partial(with_stability, *arguments),
-            "parallel": partial(with_stability, *arguments, n_jobs=2),
-        }
-        times = best_times(jobs, repeats=1)
-        cost, gain = times["ours"] / times["peer"], times["ours"] / times["parallel"]
+        start = time.perf_counter()
+        fitted = with_stability(Timed(max_depth=depth, random_state=0), X, y, 10)
+        whole = time.perf_counter() - start
+        fits = sum(tree.seconds_ for tree in (fitted.estimator_, *fitted.estimators_))
+        cost = whole / (fits + fitted.cv_results_["score_time"].sum())
         print(
-            f"200,000 x 20, 10 folds, {label}: fits {times['peer']:.1f} s, StabilityCV "
-            f"{cost:.2f} times as long (limit 1.15: {verdict(cost <= 1.15)}); n_jobs=2 "
-            f"is {gain:.2f} times as fast (target 1.6: {verdict(gain >= 1.6)})",
+            f"200,000 x 20, 10 folds, {label}: fits {fits:.1f} s, StabilityCV "
+            f"{cost:.2f} times as long (limit 1.15: {verdict(cost <= 1.15)})",
             flush=True,
         )
+
+
+def parallel():
+    arguments = DecisionTreeClassifier(max_depth=5, random_state=0), *data(200_000), 10
+    jobs = {
+        "peer": partial(fits_alone, *arguments),
+        "ours": partial(with_stability, *arguments),
+        "parallel": partial(with_stability, *arguments, n_jobs=2),
+    }
+    times = best_times(jobs, repeats=1)
+    cost, gain = times["ours"] / times["peer"], times["ours"] / times["parallel"]
+    print(
+        f"200,000 x 20, 10 folds, depth 5: StabilityCV takes {cost:.2f} times as long "
+        f"as cross_validate and a full fit ({times['peer']:.1f} s); n_jobs=2 is "
+        f"{gain:.2f} times as fast (target 1.6: {verdict(gain >= 1.6)})",
+        flush=True,
+    )
 
 
 def peak_megabytes(job, depth):
@@ -131,6 +158,8 @@ def search():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (overhead, memory, growth, search)}
+    parts = {
+        part.__name__: part for part in (overhead, parallel, memory, growth, search)
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

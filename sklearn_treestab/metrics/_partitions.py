@@ -14,6 +14,8 @@ from sklearn_treestab.metrics._cells import Cells, cells
 from sklearn_treestab.metrics._codes import blocks, rows_of
 
 _PIECE_ROWS = 2**16
+#: A table with more cells than this may need 64-bit keys, which sort slowly.
+_MAX_CELLS = 2**30
 
 
 class _Piece(NamedTuple):
@@ -69,15 +71,12 @@ class Partitions:
         return Overlaps(jaccard, identity, 1 - sums[2] / sums[3])
 
     def _pieces(self, index: int) -> list[_Piece]:
-        """Cut a partition with many rows and regions into runs of whole regions.
+        """Cut a partition with very many regions into runs of whole regions.
 
         Each run's cells are then sorted within the cache, and by 32-bit keys.
         """
         codes, height = self.codes[index], int(self.n_regions[index])
-        if (
-            self.n_rows <= 2 * _PIECE_ROWS
-            or height * self.n_regions.max() <= self.n_rows
-        ):
+        if height * int(self.n_regions.max()) < _MAX_CELLS:
             return [_Piece(slice(None), slice(0, height), codes)]
         order = np.argsort(codes, kind="stable")
         starts = np.append(0, np.cumsum(self.counts[index])).astype(np.intp)

@@ -55,10 +55,11 @@ def test_worked_adjusted_score():
     assert round(adjusted_region_score(F1, F2), 7) == 0.2420381
 
 
-@pytest.mark.parametrize("piece_rows", [3, 2**16])
+@pytest.mark.parametrize("max_cells", [0, 2**30])
 @given(case=brute.cases())
-def test_measures_equal_their_definitions_on_sets(piece_rows, case):
-    with mock.patch("sklearn_treestab.metrics._partitions._PIECE_ROWS", piece_rows):
+def test_measures_equal_their_definitions_on_sets(max_cells, case):
+    limits = {"_PIECE_ROWS": 3, "_MAX_CELLS": max_cells}
+    with mock.patch.multiple("sklearn_treestab.metrics._partitions", **limits):
         check_against_sets(*case)
 
 
