@@ -1,3 +1,4 @@
+import os
 import sys
 
 import numpy as np
@@ -14,7 +15,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=60,
+    max_examples=int(os.environ.get("TREESTAB_EXAMPLES", 60)),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

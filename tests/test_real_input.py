@@ -185,9 +185,9 @@ def test_awkward_data_gives_finite_numbers(entry, case):
 def test_a_frame_over_read_only_gaps(entry):
     rows, y = AWKWARD["read-only gaps"]()
     try:
-        clone(TREE).fit(pd.DataFrame(np.array(rows)), y)
+        clone(TREE).fit(pd.DataFrame(np.array(rows), copy=False), y)
     except ValueError:
-        pytest.skip("with this pandas, a tree fits no float32 frame that has NaN")
+        pytest.skip("with this pandas, a tree cannot fit even a writable frame like it")
     found = ENTRY_POINTS[entry](TREE, pd.DataFrame(rows, copy=False), y)
     np.testing.assert_allclose(found, ENTRY_POINTS[entry](TREE, np.array(rows), y))
 
