@@ -10,3 +10,13 @@ html_theme = "furo"
 myst_heading_anchors = 3
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
+
+
+def skip_scikit_learn(app, what, name, member, skip, options):
+    """Leave out inherited methods, whose text links into scikit-learn's own site."""
+    module = getattr(member, "__module__", None) or ""
+    return True if module.startswith("sklearn.") or name.endswith("_request") else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", skip_scikit_learn)

@@ -50,7 +50,7 @@ class ConditionalInferenceTreeClassifier(TreeLearner):
         For each feature, its categories in order, or None if it is numeric.
     n_features_in_ : int
         The number of features seen in ``fit``.
-    feature_names_in_ : ndarray of shape (n_features_in_,)
+    feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had column names that are all strings.
 
     See Also

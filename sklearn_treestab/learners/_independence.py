@@ -78,7 +78,7 @@ class Independence:
         cells *= n_classes
         cells += sample.labels
         weights = np.tile(sample.weights, len(cells))
-        table = np.bincount(cells.ravel(), weights, n_codes.sum() * n_classes)
+        table: Array = np.bincount(cells.ravel(), weights, n_codes.sum() * n_classes)
         table = table.reshape(-1, n_classes)
         table[first] = 0.0
         by_category = table.sum(axis=1, keepdims=True)

@@ -38,6 +38,7 @@ def cells(
     keys |= first
     if n_tables > 1:
         keys += table_starts[:, np.newaxis]
+    mass: Array
     if is_small:
         table = np.bincount(keys.ravel())
         found = np.flatnonzero(table > 0)
