@@ -16,7 +16,7 @@ from sklearn_treestab import Tree, as_tree, tree_edit_distance
 from tests.trees import chain, cut, grid, leaf, specs
 
 #: Never edit this file: users have stored trees like it.
-VERSION_1 = (Path(__file__).parent / "stored" / "version-1.json").read_text()
+VERSION_1 = (Path(__file__).parents[1] / "stored" / "tree-format-1.json").read_text()
 
 
 def test_format_version_1_still_loads():

@@ -1,0 +1,86 @@
+"""Programs and pickles of each recorded release still work, and answer the same."""
+
+import io
+import json
+import lzma
+import pickle
+
+import joblib
+import pytest
+
+from tests import release, require
+
+#: Columns whose wording may improve, and timings. Only their length is compared.
+FREE = {"rule", "rule_a", "rule_b", "test", "where", "before", "after"}
+FREE |= {"fit_time", "score_time"}
+
+
+@pytest.fixture(scope="module", params=sorted(release.STORED.glob("*.*.*/")), ids=str)
+def folder(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def record(folder):
+    path = folder / f"sklearn-{release.SKLEARN}.pickle.xz"
+    require(
+        path.exists(), f"no pickles were recorded for scikit-learn {release.SKLEARN}"
+    )
+    return pickle.loads(lzma.decompress(path.read_bytes()))
+
+
+@pytest.fixture(scope="module")
+def objects():
+    return release.fit_objects()
+
+
+def assert_holds(now, then, path=""):
+    """Later releases may add keys, and must keep all else."""
+    if isinstance(then, dict):
+        assert then.keys() <= now.keys(), path
+        for key in then:
+            if key in FREE:
+                assert len(now[key]) == len(then[key]), f"{path}/{key}"
+            else:
+                assert_holds(now[key], then[key], f"{path}/{key}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), path
+        for new, old in zip(now, then, strict=True):
+            assert_holds(new, old, path)
+    elif isinstance(then, float):
+        assert now == pytest.approx(then, abs=1e-9, nan_ok=True), path
+    else:
+        assert now == then, path
+
+
+def test_names_and_arguments_stay(folder):
+    api = release.public_api()
+    for name, then in json.loads((folder / "api.json").read_text()).items():
+        assert name in api
+        if then is not None:
+            now = api[name]
+            positional = [one for one in then if one[1].startswith("POSITIONAL")]
+            assert now[: len(positional)] == positional, name
+            defaults = {key: default for key, _, default in now}
+            assert all(defaults[key] == default for key, _, default in then), name
+            added = [one for one in now if one[0] not in {old[0] for old in then}]
+            assert all(one[2] or one[1].startswith("VAR") for one in added), name
+
+
+def test_functions_give_the_same_tables(record):
+    assert_holds(release.plain(release.function_answers()), record["functions"])
+
+
+def test_the_same_program_gives_the_same_answers(record, objects):
+    for name, then in record["answers"].items():
+        assert_holds(release.plain(release.answers_of(name, objects[name])), then, name)
+
+
+def test_pickles_load_and_can_be_stored_again(record):
+    for name, stored in record["pickles"].items():
+        file = io.BytesIO()
+        joblib.dump(pickle.loads(stored), file)
+        again = joblib.load(io.BytesIO(file.getvalue()))
+        for thing in (pickle.loads(stored), again):
+            now = release.plain(release.answers_of(name, thing))
+            assert_holds(now, record["answers"][name], name)
