@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 from sklearn.model_selection import RepeatedStratifiedKFold
 
-from benchmarks import uci
+from benchmarks import datasets
 from benchmarks.timing import verdict
 from sklearn_treestab import StabilityCV
 from sklearn_treestab.learners import C45Classifier
@@ -23,7 +23,7 @@ def our_row(name):
         error_score="raise",
         n_jobs=2,
     )
-    return evaluation.fit(*uci.load(name)).holmes_row()
+    return evaluation.fit(*datasets.load(name)).holmes_row()
 
 
 def is_within_tolerance(ours, published):
@@ -41,11 +41,11 @@ def line(name, source, row):
 
 
 def main():
-    uci.require_data()
+    datasets.require_data()
     warnings.filterwarnings("ignore", "The least populated class")
     start, rows, differing = time.perf_counter(), [], []
     print(f"{'':<25} default cv error  {''.join(f'{key:<14}' for key in DISTANCES)}")
-    for name, printed in uci.read_table("published/holmes_table2.csv").items():
+    for name, printed in datasets.read_table("published/holmes_table2.csv").items():
         published = {key: float(printed[key]) for key in printed if key != "name"}
         rows.append(ours := our_row(name))
         if not is_within_tolerance(ours, published):

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import make_classification
 
-from benchmarks import uci
+from benchmarks import datasets
 from benchmarks.learners_drivers import Job, installed, run
 from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
 
@@ -87,12 +87,12 @@ def main():
     parser.add_argument("--budget", type=float, default=0.2, help="seconds per round")
     arguments = parser.parse_args()
     sets = {}
-    if uci.available():
-        index = uci.read_table("uci/index.csv")
+    if datasets.available():
+        index = datasets.read_table("uci/index.csv")
         large = [name for name, entry in index.items() if int(entry["rows"]) >= 2000]
-        sets = {name: uci.load(name) for name in SMALL_SETS + large}
+        sets = {name: datasets.load(name) for name in SMALL_SETS + large}
     else:
-        print(f"Generated data only, as {uci.ABSENT}.")
+        print(f"Generated data only, as {datasets.ABSENT}.")
     kinds = {
         "mixed": partial(generated, gaps=0.0),
         "5% missing": partial(generated, gaps=0.05),

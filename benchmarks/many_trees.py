@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sklearn.tree import DecisionTreeClassifier
 
-from benchmarks import uci
+from benchmarks import datasets
 from benchmarks.timing import best_times, verdict
 from sklearn_treestab import StabilityCV, pairwise_stability
 from sklearn_treestab.inspection import feature_usage
@@ -102,8 +102,8 @@ def beside_peers(frame, labels, X, y):
 
 
 def main():
-    uci.require_data()
-    frame, labels = uci.load("diabetes")
+    datasets.require_data()
+    frame, labels = datasets.load("diabetes")
     X, y = frame.to_numpy(), labels.cat.codes.to_numpy()
     all_pairs(X, y)
     beside_peers(frame, labels, X, y)

@@ -1,6 +1,6 @@
 """Put one comparison's fits to the other test, to save fitting them twice."""
 
-from sklearn_treestab.metrics._measures import get_measure
+from sklearn_treestab.metrics._registry import get_measure
 from sklearn_treestab.model_selection._compare import _conclude
 
 

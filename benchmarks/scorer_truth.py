@@ -19,7 +19,7 @@ from sklearn.model_selection import (
 )
 from sklearn.tree import DecisionTreeClassifier
 
-from benchmarks import uci
+from benchmarks import datasets
 from benchmarks.timing import verdict
 from sklearn_treestab import (
     MostStableWithin,
@@ -35,7 +35,7 @@ FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 
 def data_sets():
     for name in ("wdbc", "diabetes", "segment", "yeast", "page-blocks"):
-        X, y = uci.load(name)
+        X, y = datasets.load(name)
         yield name, X.to_numpy(float), y.cat.codes.to_numpy()
     yield (
         "generated",
@@ -87,7 +87,7 @@ def selection(X, y):
 
 
 def main():
-    uci.require_data()
+    datasets.require_data()
     warnings.filterwarnings("ignore", "The least populated class")
     print("              Spearman correlation   by accuracy -> by MostStableWithin")
     print(

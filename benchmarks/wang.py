@@ -5,7 +5,7 @@ import csv
 import numpy as np
 from sklearn.model_selection import ShuffleSplit
 
-from benchmarks import uci
+from benchmarks import datasets
 from benchmarks.retest import retested
 from benchmarks.timing import verdict
 from benchmarks.wang_learners import cart, learners
@@ -25,7 +25,7 @@ def resamples(share):
 
 def limits(name):
     """Return each kernel's theory, experiment and exact theory, over 30 CART trees."""
-    X, y = uci.load(name)
+    X, y = datasets.load(name)
     evaluation = StabilityCV(cart(X), cv=resamples(0.7), measures="region_stability")
     partitions = [leaf_ids(tree, X) for tree in evaluation.fit(X, y).estimators_]
 
@@ -51,7 +51,7 @@ def table_4():
     print("Table 4, at ratio 0.49: ours (published)")
     print(f"{'':<15}RC_ID theory   experiment     RC_Jac theory  experiment     exact")
     gaps, differing = {"Theorems 7 and 8": {}, "the exact expectation": {}}, []
-    table = uci.read_table("published/wang_table4.csv")
+    table = datasets.read_table("published/wang_table4.csv")
     for name, printed in table.items():
         cells, matches, found = [], True, limits(name)
         for key, (*ours, _) in found.items():
@@ -84,7 +84,7 @@ def table_5(published):
     print(f"{'':<20}CART         CTREE        C4.5         p")
     results, errors = {}, {share: [] for share in SHARES}
     for (name, share), printed in published.items():
-        X, y = uci.load(name)
+        X, y = datasets.load(name)
         options = {"cv": resamples(share), "measure": "region_compatibility"}
         results[name, share] = result = compare_stability(
             learners(X), X, y, test="friedman", **options
@@ -117,7 +117,7 @@ def figures(names, results):
         for learner, evaluation in results[name, 0.7].evaluations.items()
     ]
     for label, name, evaluation in evaluations:
-        regions = leaf_ids(evaluation.estimators_[0], uci.load(name)[0])
+        regions = leaf_ids(evaluation.estimators_[0], datasets.load(name)[0])
         curve = perturbation_curve(regions, ratios=SHOWN_RATIOS)
         print(label + "".join(f"{value:<7.3f}" for value in curve.mean))
 
@@ -148,9 +148,9 @@ def figures(names, results):
 
 
 def main():
-    uci.require_data()
+    datasets.require_data()
     table_4()
-    with open(uci.DATA / "published" / "wang_table5.csv", newline="") as file:
+    with open(datasets.DATA / "published" / "wang_table5.csv", newline="") as file:
         rows = {(r["name"], float(r["train_ratio"])): r for r in csv.DictReader(file)}
     figures(list(dict.fromkeys(name for name, _ in rows)), table_5(rows))
 

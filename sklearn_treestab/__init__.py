@@ -1,5 +1,6 @@
 """Measure how stable decision trees are, and select on it, in scikit-learn."""
 
+from sklearn_treestab._aliases import install_aliases
 from sklearn_treestab.display import stability_report
 from sklearn_treestab.inspection import tree_diff
 from sklearn_treestab.metrics import (
@@ -39,3 +40,5 @@ __all__ = [
     "tree_diff",
     "tree_edit_distance",
 ]
+
+install_aliases()

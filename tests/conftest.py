@@ -8,7 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from scipy import sparse
 
-from benchmarks import uci as uci_module
+from tests import datasets
+from tests.skipping import require
 
 settings.register_profile(
     "seeded",
@@ -24,9 +25,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def uci():
     """The loader of the reference data; the test is skipped without that data."""
-    if not uci_module.available():
-        pytest.skip(uci_module.ABSENT)
-    return uci_module
+    require(datasets.available(), datasets.ABSENT)
+    return datasets
 
 
 @pytest.fixture(params=["numpy", "pandas", "polars", "sparse"])

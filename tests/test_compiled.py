@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import os
 import sys
 import warnings
 from pathlib import Path
@@ -13,39 +12,36 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sklearn_treestab
-from sklearn_treestab import Tree, _compiled
+from sklearn_treestab import Tree
 from sklearn_treestab.inspection import tree_diff
-from sklearn_treestab.metrics import (
-    _alignment,
-    _comparison,
+from sklearn_treestab.metrics import tree_edit_distance
+from sklearn_treestab.metrics._structure import (
+    _edit_distance,
     _edit_kernel,
     _shapes,
-    tree_edit_distance,
+    _tree_set,
 )
+from sklearn_treestab.utils import _compiled
 from tests.metrics.structure import RANGES, random_spec, specs
+from tests.skipping import require
 
 PACKAGE = Path(sklearn_treestab.__file__).parent
 
 
-@pytest.mark.skipif(
-    not os.environ.get("TREESTAB_REQUIRE_COMPILED"),
-    reason="TREESTAB_REQUIRE_COMPILED is not set",
-)
 def test_every_kernel_is_compiled():
     names = [
         ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
         for path in PACKAGE.rglob("*.pxd")
     ]
     assert _edit_kernel.__name__ in names
-    assert [
-        n for n in names if not _compiled.is_compiled(importlib.import_module(n))
-    ] == []
+    plain = [n for n in names if not _compiled.is_compiled(importlib.import_module(n))]
+    require(not plain, f"these kernels are not compiled: {plain}")
 
 
 @pytest.fixture(scope="module")
 def plain():
     """The edit kernel from its source, where Cython cannot be imported."""
-    source = PACKAGE / "metrics" / "_edit_kernel.py"
+    source = PACKAGE / "metrics" / "_structure" / "_edit_kernel.py"
     spec = importlib.util.spec_from_file_location("plain_kernel", source)
     module = importlib.util.module_from_spec(spec)
     with pytest.MonkeyPatch.context() as patch:
@@ -57,8 +53,8 @@ def plain():
 def results(kernel, a, b, cost="decision"):
     options = {"feature_ranges": RANGES, "cost": cost}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_alignment, "_edit_kernel", kernel)
-        patch.setattr(_comparison, "Costs", kernel.Costs)
+        patch.setattr(_edit_distance, "_edit_kernel", kernel)
+        patch.setattr(_tree_set, "Costs", kernel.Costs)
         patch.setattr(_shapes, "Postorder", kernel.Postorder)
         a, b = Tree.from_nested(a), Tree.from_nested(b)
         return tree_edit_distance(a, b, **options), str(tree_diff(a, b, **options))

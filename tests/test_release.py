@@ -8,7 +8,8 @@ import pickle
 import joblib
 import pytest
 
-from tests import release, require
+from tests import release
+from tests.skipping import require
 
 #: Columns whose wording may improve, and timings. Only their length is compared.
 FREE = {"rule", "rule_a", "rule_b", "test", "where", "before", "after"}

@@ -14,8 +14,9 @@ import pytest
 import sklearn_treestab
 
 ROOT = Path(sklearn_treestab.__file__).parent
-#: A package may import only from those before it, and from the private top modules.
+#: A package may import only from those before it, and from itself.
 LAYERS = [
+    "utils",
     "tree",
     "learners",
     "metrics",
@@ -27,7 +28,7 @@ LAYERS = [
 FILES = sorted(ROOT.rglob("*.py"))
 PUBLIC = {
     f"{layer}.{name}": getattr(package, name)
-    for layer in LAYERS
+    for layer in LAYERS[1:]
     for package in [importlib.import_module(f"sklearn_treestab.{layer}")]
     for name in package.__all__
 }
@@ -43,20 +44,20 @@ def imports(path):
 
 
 def test_imports_point_one_way():
-    assert {path.parent.name for path in FILES} == {ROOT.name, *LAYERS}
-    for path in set(FILES) - {ROOT / "__init__.py"}:
-        layer = path.parent.name
-        allowed = LAYERS[: LAYERS.index(layer) + 1] if layer in LAYERS else []
+    layers = {path: path.relative_to(ROOT).parts[0] for path in FILES}
+    assert set(layers.values()) == {"__init__.py", "_aliases.py", *LAYERS}
+    for path, layer in layers.items():
         for top, *parts in imports(path):
-            if top == ROOT.name:
-                assert parts[0] in allowed or parts[0].startswith("_"), (path, parts)
+            if top == ROOT.name and layer in LAYERS:
+                assert parts[0] in LAYERS[: LAYERS.index(layer) + 1], (path, parts)
 
 
 def test_nothing_private_is_imported_from_other_libraries():
     for path in FILES:
         for top, *parts in imports(path):
-            private = [part for part in parts if re.match("_[^_]", part)]
-            assert top == ROOT.name or not private, (path, top, parts)
+            private = {part for part in parts if re.match("_[^_]", part)}
+            documented = {"_safe_indexing"}
+            assert top == ROOT.name or private <= documented, (path, top, parts)
 
 
 def test_importing_loads_no_optional_dependency():
@@ -93,13 +94,19 @@ def test_docstrings_match_signatures(name):
             assert names == parameters, method
 
 
-@pytest.mark.parametrize(
-    "path",
-    [p for p in FILES if ">>>" in p.read_text("utf-8")],
-    ids=lambda p: f"{p.parent.name}.{p.stem}",
-)
-def test_docstring_examples(path):
-    name = ".".join(path.relative_to(ROOT.parent).with_suffix("").parts)
-    result = doctest.testmod(importlib.import_module(name))
-    assert result.attempted
-    assert not result.failed
+EXAMPLES = [
+    example
+    for name, thing in PUBLIC.items()
+    for example in doctest.DocTestFinder().find(thing, name, module=False, globs={})
+    if example.examples
+]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
+def test_docstring_examples(example):
+    assert not doctest.DocTestRunner().run(example).failed
+
+
+def test_no_docstring_example_is_left_out():
+    written = sum(path.read_text("utf-8").count(" >>> ") for path in FILES)
+    assert written == sum(example.docstring.count(">>> ") for example in EXAMPLES)

@@ -1,12 +1,24 @@
 """Plots, which need matplotlib, and an HTML report, which does not."""
 
-from sklearn_treestab.display._features import CutPointDisplay, FeatureUsageDisplay
-from sklearn_treestab.display._learners import ComparisonDisplay, StabilityCurveDisplay
-from sklearn_treestab.display._pairwise import PairwiseDisplay
-from sklearn_treestab.display._perturbation import PerturbationDisplay
-from sklearn_treestab.display._report import StabilityReport, stability_report
-from sklearn_treestab.display._tradeoff import TradeoffDisplay
-from sklearn_treestab.display._trees import TreeDiffDisplay, TreeStabilityDisplay
+from sklearn_treestab.display._plot._compare import (
+    ComparisonDisplay,
+    StabilityCurveDisplay,
+)
+from sklearn_treestab.display._plot._features import (
+    CutPointDisplay,
+    FeatureUsageDisplay,
+)
+from sklearn_treestab.display._plot._measures import (
+    PairwiseDisplay,
+    PerturbationDisplay,
+)
+from sklearn_treestab.display._plot._selection import TradeoffDisplay
+from sklearn_treestab.display._plot._trees import TreeDiffDisplay, TreeStabilityDisplay
+from sklearn_treestab.display._report._stability import (
+    StabilityReport,
+    stability_report,
+)
+from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "ComparisonDisplay",
@@ -21,3 +33,5 @@ __all__ = [
     "TreeStabilityDisplay",
     "stability_report",
 ]
+
+publish(__name__)

@@ -6,10 +6,10 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sklearn_treestab.display._canvas import columns_of
-from sklearn_treestab.tree._conditions import format_prediction
+from sklearn_treestab.display._plot._canvas import columns_of
+from sklearn_treestab.tree._export import branch_text, format_prediction
 from sklearn_treestab.tree._nodes import LEAF, Nodes
-from sklearn_treestab.tree._text import branch_text
+from sklearn_treestab.utils._text import percent, plural
 
 WHITE, FOLDED = "#ffffff", "#f0f1f3"
 #: Orange to blue. The share is always written out too, so colour is never the only cue.
@@ -30,26 +30,14 @@ class Box:
 
     title: str
     details: tuple[str, ...] = ()
-    #: The answer to the parent's test that leads here.
+    #: The answer to the parent's split that leads here.
     edge: str = ""
     fill: str = WHITE
-    #: "test", "leaf", or "folded" for what stands for hidden nodes.
+    #: "split", "leaf", or "folded" for what stands for hidden nodes.
     kind: str = "leaf"
     weight: float = 0.0
     edited: bool = False
     children: list[int] = field(default_factory=list)
-
-
-def percent(share: float) -> str:
-    """Write a share. Only none and all are 0% and 100%."""
-    if 0 < share < 0.005:
-        return "<1%"
-    return ">99%" if 0.995 <= share < 1 - 1e-12 else f"{share:.0%}"
-
-
-def plural(count: int, noun: str, ending: str = "s") -> str:
-    """Write a count with its noun."""
-    return f"{count:,} {noun}{'' if count == 1 else ending}"
 
 
 def recurrence_boxes(nodes: Nodes, splits: Any, rules: Any) -> list[Box]:
@@ -59,7 +47,7 @@ def recurrence_boxes(nodes: Nodes, splits: Any, rules: Any) -> list[Box]:
     wanted = "node", "n_rows", "jaccard"
     leaf_ids, rows, jaccard = columns_of(rules, "rules", "rule_stability", *wanted)
     places = {node: k for column in (ids, leaf_ids) for k, node in enumerate(column)}
-    if set(ids) != set(nodes.ids[nodes.tests]) or places.keys() != set(nodes.ids):
+    if set(ids) != set(nodes.ids[nodes.splits]) or places.keys() != set(nodes.ids):
         raise ValueError(
             "splits and rules do not list the nodes of tree. Pass whole tables, and "
             "the full-data tree of the same StabilityCV."
@@ -72,7 +60,7 @@ def recurrence_boxes(nodes: Nodes, splits: Any, rules: Any) -> list[Box]:
             if rows[k]:
                 box.details += (f"match {jaccard[k]:.2f}",)
         else:
-            box = Box(_question(nodes, node), kind="test")
+            box = Box(_question(nodes, node), kind="split")
             box.details = (f"recurs in {percent(recurrence[k])}",)
             if same[k] < recurrence[k]:
                 box.details += (f"{percent(same[k])} on this feature",)
@@ -83,17 +71,17 @@ def recurrence_boxes(nodes: Nodes, splits: Any, rules: Any) -> list[Box]:
     return boxes
 
 
-def _question(nodes: Nodes, test: int) -> str:
-    if len(nodes.children(test)) == 2:
-        return branch_text(nodes, test, 0)
-    return nodes.feature_names[nodes.feature[test]]
+def _question(nodes: Nodes, split: int) -> str:
+    if len(nodes.children(split)) == 2:
+        return branch_text(nodes, split, 0)
+    return nodes.feature_names[nodes.feature[split]]
 
 
 def _answer(nodes: Nodes, node: int) -> str:
-    test, branch = int(nodes.parent[node]), nodes.branch[node]
-    if len(nodes.children(test)) == 2:
+    split, branch = int(nodes.parent[node]), nodes.branch[node]
+    if len(nodes.children(split)) == 2:
         return "no" if branch else "yes"
-    text = branch_text(nodes, test, branch).removeprefix(f"{_question(nodes, test)} ")
+    text = branch_text(nodes, split, branch).removeprefix(f"{_question(nodes, split)} ")
     return text.removeprefix("= ")
 
 

@@ -1,12 +1,13 @@
 """What changed between trees, and what recurs among them."""
 
-from sklearn_treestab.inspection._diff import TreeDiff, tree_diff
-from sklearn_treestab.inspection._families import cluster_trees, representative_tree
+from sklearn_treestab.inspection._cluster import cluster_trees, representative_tree
+from sklearn_treestab.inspection._diff._tree_diff import TreeDiff, tree_diff
 from sklearn_treestab.inspection._features import feature_usage
 from sklearn_treestab.inspection._rows import row_instability
 from sklearn_treestab.inspection._rules import rule_stability
 from sklearn_treestab.inspection._seeds import seed_stability
 from sklearn_treestab.inspection._splits import split_stability
+from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "TreeDiff",
@@ -19,3 +20,5 @@ __all__ = [
     "split_stability",
     "tree_diff",
 ]
+
+publish(__name__)

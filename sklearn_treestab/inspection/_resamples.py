@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from sklearn_treestab._data import Array, as_table, n_rows, numeric_column
 from sklearn_treestab.model_selection import StabilityCV
-from sklearn_treestab.model_selection._jackknife import MIN_UNITS, mean_of_pairs
-from sklearn_treestab.preprocessing._catalogue import gappy_columns
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._routing import locate_columns
+from sklearn_treestab.tree._predict import locate_columns
 from sklearn_treestab.tree._unwrap import require_fitted
 from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import (
+    as_table,
+    columns_with_missing,
+    numeric_column,
+)
+from sklearn_treestab.utils._statistics import MIN_UNITS, mean_of_pairs, wilson_interval
+from sklearn_treestab.utils._validation import n_rows
 
 
 class NotInspectableError(ValueError):
@@ -64,7 +69,7 @@ class Resamples:
         if self.traits.kind != "tree":
             raise NotInspectableError(
                 f"The estimator of evaluation is {self.traits.name}, which is not a "
-                "single tree, so it has no tests or rules of its own. Evaluate a "
+                "single tree, so it has no splits or rules of its own. Evaluate a "
                 "decision tree, or pass a fitted ensemble to representative_tree."
             )
 
@@ -79,12 +84,12 @@ class Resamples:
 
     def _read(self, view: ModelView) -> Nodes:
         self.require_single_trees()
-        return view.nodes(tests_only=self.traits.multi_output)
+        return view.nodes(splits_only=self.traits.multi_output)
 
     @cached_property
     def trees(self) -> list[Nodes]:
         """The resampled trees, in the user's columns and units."""
-        known = self.run.sample.gather("tree")[: len(self.views)]
+        known = self.run.model_set.gather("tree")[: len(self.views)]
         return [
             self._read(view) if tree is None else tree._nodes
             for view, tree in zip(self.views, known, strict=True)
@@ -96,10 +101,14 @@ class Resamples:
         return self._read(self.full)
 
     @cached_property
-    def gappy(self) -> frozenset[int]:
+    def features_with_missing(self) -> frozenset[int]:
         """The columns that have missing values in the user's data."""
-        gappy = gappy_columns(self.data.X)
-        return gappy | gappy_columns(self.data.X_eval) if self.data.fresh else gappy
+        features_with_missing = columns_with_missing(self.data.X)
+        return (
+            features_with_missing | columns_with_missing(self.data.X_eval)
+            if self.data.fresh
+            else features_with_missing
+        )
 
     def columns(self, features: Array) -> Iterator[tuple[int, Array]]:
         """Yield each numeric feature with its finite training values, if any."""
@@ -112,8 +121,7 @@ class Resamples:
 
     def reached(self, view: ModelView, nodes: Nodes) -> Array:
         """Return the place in ``nodes`` of the leaf of each row that counts."""
-        by_id = nodes.leaves[np.argsort(nodes.ids[nodes.leaves])]
-        return by_id[np.searchsorted(nodes.ids[by_id], view.leaves()[self.rows])]
+        return nodes.positions(view.leaves()[self.rows])
 
     def share_interval(self, shares: Array) -> tuple[Array, Array]:
         """Return Wilson's 95% interval for shares of the models.
@@ -123,10 +131,7 @@ class Resamples:
         """
         if self.n_units < MIN_UNITS:
             return np.full(len(shares), np.nan), np.full(len(shares), np.nan)
-        pull = stats.norm.ppf(0.975) ** 2 / self.n_units
-        centre = (shares + pull / 2) / (1 + pull)
-        reach = np.sqrt(pull * shares * (1 - shares) + pull**2 / 4) / (1 + pull)
-        return np.clip(centre - reach, 0, shares), np.clip(centre + reach, shares, 1)
+        return wilson_interval(shares, self.n_units)
 
     def mean_interval(self, scores: Array) -> tuple[Array, Array]:
         """Return the jackknife's 95% interval for means of scores from 0 to 1.
@@ -135,16 +140,6 @@ class Resamples:
         """
         units = np.column_stack([self.units, self.units])
         errors = np.array([mean_of_pairs(column, units).se for column in scores.T])
-        reach = errors * stats.t.ppf(0.975, max(self.n_units - 1, 1))
+        half_width = errors * stats.t.ppf(0.975, max(self.n_units - 1, 1))
         means = scores.mean(axis=0)
-        return np.maximum(means - reach, 0), np.minimum(means + reach, 1)
-
-
-def objects(items: list[Any]) -> Array:
-    """Make a column that holds each item as it is, arrays and dicts too."""
-    return np.fromiter(items, dtype=object, count=len(items))
-
-
-def in_order(table: dict[str, Array], order: Array) -> dict[str, Array]:
-    """Reorder the rows of a table."""
-    return {name: column[order] for name, column in table.items()}
+        return np.maximum(means - half_width, 0), np.minimum(means + half_width, 1)

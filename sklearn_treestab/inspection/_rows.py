@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_treestab._data import Array, n_rows
 from sklearn_treestab.inspection._resamples import Resamples
-from sklearn_treestab.metrics._cells import majority
-from sklearn_treestab.metrics._codes import align, encode
+from sklearn_treestab.metrics._contingency import majority
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._labels import align, encode
+from sklearn_treestab.utils._validation import check_flag, n_rows
 
 
 def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Array]:
@@ -50,8 +51,7 @@ def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Arr
     (15, 0.0)
     """
     resamples = Resamples(evaluation)
-    if not isinstance(held_out, (bool, np.bool_)):
-        raise TypeError(f"held_out must be True or False; got {held_out!r}.")
+    check_flag(held_out, "held_out")
     resamples.require_predictions()
     run, count = resamples.run, n_rows(resamples.data.X_eval)
     used = np.ones((len(run.alive), count), dtype=bool)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_treestab._data import Array
-from sklearn_treestab._params import check_count
-from sklearn_treestab.inspection._resamples import Resamples, in_order
+from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._splits import MIN_ROWS
-from sklearn_treestab.metrics._cells import cells
-from sklearn_treestab.metrics._codes import encode
-from sklearn_treestab.preprocessing._catalogue import Catalogue
+from sklearn_treestab.metrics._contingency import cells
+from sklearn_treestab.preprocessing._regions import Catalogue
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._labels import encode
+from sklearn_treestab.utils._text import in_order
+from sklearn_treestab.utils._validation import check_count
 
 
 def rule_stability(evaluation: Any, *, min_rows: int = MIN_ROWS) -> dict[str, Array]:
@@ -64,7 +65,7 @@ def rule_table(resamples: Resamples, min_rows: int = MIN_ROWS) -> dict[str, Arra
     resamples.require_predictions()
     full, rows, weights = resamples.full, resamples.rows, resamples.weights
     catalogue = Catalogue(full.model, full.X)
-    catalogue.gappy = resamples.gappy
+    catalogue.features_with_missing = resamples.features_with_missing
     leaves, size = catalogue.table, catalogue.size
     leaf = catalogue.locate(full.leaves())[rows, 0]
     count, mass = np.bincount(leaf, None, size), np.bincount(leaf, weights, size)

@@ -10,15 +10,18 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab._data import Array
-from sklearn_treestab._params import check_count, fixed_seed
-from sklearn_treestab.inspection._resamples import objects
-from sklearn_treestab.metrics._applicability import check_options
-from sklearn_treestab.metrics._sample import Sample
-from sklearn_treestab.model_selection._choice import choose_measures
-from sklearn_treestab.model_selection._fits import Job, fit_split
-from sklearn_treestab.model_selection._jackknife import MIN_UNITS, mean_of_pairs
-from sklearn_treestab.model_selection._plan import check_data
+from sklearn_treestab.metrics._outputs import ModelSet
+from sklearn_treestab.metrics._registry import check_options
+from sklearn_treestab.model_selection._validation import (
+    Job,
+    check_data,
+    choose_measures,
+    fit_split,
+)
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._statistics import MIN_UNITS, mean_of_pairs
+from sklearn_treestab.utils._text import objects
+from sklearn_treestab.utils._validation import check_count, fixed_seed
 
 _COLUMNS = ("mean", "se", "ci_low", "ci_high", "min", "max")
 
@@ -123,23 +126,23 @@ def seed_stability(
         delayed(fit_split)(one, data.X, data.y, X_eval, None, params, {})
         for one in jobs
     )
-    readings = [fit.reading for fit in fits]
-    if any(reading.tree is None for reading in readings):
+    outputs = [fit.output for fit in fits]
+    if any(output.tree is None for output in outputs):
         chosen = [measure for measure in chosen if "trees" not in measure.needs]
-    sample = Sample(
-        readings,
+    model_set = ModelSet(
+        outputs,
         y=data.y_eval,
         sample_weight=data.weights_eval,
         range_X=data.X,
         range_y=data.y,
         range_weights=data.weights,
-        reference=readings[0].tree,
+        reference=outputs[0].tree,
         options=options,
         n_jobs=n_jobs,
     )
     pairs, rows = np.column_stack(np.triu_indices(n_seeds, 1)), []
     for measure in chosen:
-        values = measure.compute(sample, pairs)
+        values = measure.compute(model_set, pairs)
         mean = mean_of_pairs(values, pairs)
         rows.append([mean.mean, mean.se, *mean.interval(), values.min(), values.max()])
     names = objects([measure.name for measure in chosen])

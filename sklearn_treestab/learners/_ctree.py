@@ -1,16 +1,30 @@
-"""The conditional inference tree estimator."""
+"""Conditional inference trees.
+
+The statistics are the quadratic forms of Strasser and Weber's permutation tests, which
+for one feature and a class reduce to an analysis of variance and to Pearson's χ².
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
-from sklearn_treestab._data import Array
-from sklearn_treestab.learners._base import TreeLearner
-from sklearn_treestab.learners._ctree_growth import grow
-from sklearn_treestab.learners._fitted import Draft
-from sklearn_treestab.learners._parameters import check_depth, check_level, check_size
-from sklearn_treestab.learners._training import Training
+import numpy as np
+from scipy.special import chdtrc
+
+from sklearn_treestab.learners._base import Draft, TreeLearner
+from sklearn_treestab.learners._training import (
+    Training,
+    check_size,
+)
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._validation import check_limit, check_number
+
+_CELLS_IN_CACHE = 2**16  # small enough for the processor's cache
+#: Statistics and weights that agree this closely, in relative terms, are equal.
+_CLOSE = 1 - 1e-11
+_CELLS_AT_ONCE = 2**18
 
 
 class ConditionalInferenceTreeClassifier(TreeLearner):
@@ -37,7 +51,7 @@ class ConditionalInferenceTreeClassifier(TreeLearner):
         weight. This is R's ``minbucket``. Each side also needs 1% of the node's
         weight, plus 1.
     max_depth : int, default=None
-        The most tests on any path. None sets no limit.
+        The most splits on any path. None sets no limit.
     categorical_features : array-like of str, int or bool, default=None
         Columns to read as categories, by name, position or mask, in addition to
         those that hold categories, strings or booleans.
@@ -99,11 +113,243 @@ class ConditionalInferenceTreeClassifier(TreeLearner):
         total = data.weights.sum()
         return grow(
             data,
-            alpha=check_level(self.alpha, "alpha", 1),
+            alpha=check_number(self.alpha, "alpha", 0, 1, "right"),
             min_split=check_size(self.min_samples_split, "min_samples_split", 2, total),
             min_leaf=check_size(self.min_samples_leaf, "min_samples_leaf", 1, total),
-            max_depth=check_depth(self.max_depth),
+            max_depth=check_limit(self.max_depth, "max_depth", 1) or math.inf,
         )
 
     def _probabilities(self, values: Array) -> Array:
         return self._fitted.proba[self._fitted.descend(values)[0]]
+
+
+class NodeSamples(NamedTuple):
+    """A node's rows, grouped by class. Only the classes present are numbered."""
+
+    rows: Array
+    weights: Array
+    labels: Array
+    #: Where each class begins.
+    starts: Array
+
+
+class Independence:
+    """Computes every feature's statistic on the rows where the feature is known."""
+
+    def __init__(self, data: Training) -> None:
+        is_numeric = np.array([known is None for known in data.categories])
+        self.numeric = np.flatnonzero(is_numeric)
+        self.categorical = np.flatnonzero(~is_numeric)
+        self.numbers = _stack(data, self.numeric, np.float64)
+        self.numbers /= 2  # which keeps the difference of any two values finite
+        self.has_missing: Any = np.isnan(self.numbers).any(axis=1)
+        self.codes = _stack(data, self.categorical, np.intc)
+        self.codes += 1  # so that 0 is a missing value
+        self.n_codes = self.codes.max(axis=1, initial=0).astype(np.intp) + 1
+
+    def test(self, samples: NodeSamples) -> Array:
+        """Return three rows: statistics, degrees of freedom and known weights."""
+        results = np.empty((3, len(self.numeric) + len(self.categorical)))
+        for block in _blocks(len(self.numeric), len(samples.rows)):
+            results[:, self.numeric[block]] = self._numbers(block, samples)
+        for block in _blocks(len(self.categorical), len(samples.rows)):
+            results[:, self.categorical[block]] = self._categories(block, samples)
+        return results
+
+    def _numbers(
+        self, block: slice, samples: NodeSamples
+    ) -> tuple[Array, Array, Array]:
+        x = self.numbers[block].take(samples.rows, axis=1)
+        # On a scale from 0 to 1, squares neither overflow nor vanish.
+        x -= np.fmin.reduce(x, axis=1, keepdims=True)
+        x /= _nonzero(np.fmax.reduce(x, axis=1, keepdims=True))
+        weights = samples.weights[np.newaxis]
+        if self.has_missing[block].any():
+            weights = np.where(np.isnan(x), 0.0, weights)
+            x = np.fmax(x, 0.0)
+        sizes = np.add.reduceat(weights, samples.starts, axis=1)
+        known = sizes.sum(axis=1)
+        x -= ((x * weights).sum(axis=1) / _nonzero(known))[:, np.newaxis]
+        weighted = x * weights
+        sums = np.add.reduceat(weighted, samples.starts, axis=1)
+        between = (sums * sums / _nonzero(sizes)).sum(axis=1)
+        total = (x * weighted).sum(axis=1)
+        statistic = (known - 1) * between / _nonzero(total)
+        freedom = ((sizes > 0).sum(axis=1) - 1) * (total > 0)
+        return statistic, freedom, np.broadcast_to(known, len(x))
+
+    def _categories(
+        self, block: slice, samples: NodeSamples
+    ) -> tuple[Array, Array, Array]:
+        n_codes, n_classes = self.n_codes[block], len(samples.starts)
+        first = np.cumsum(n_codes) - n_codes
+        # The features' tables of categories by classes, one below the other.
+        cells = self.codes[block].take(samples.rows, axis=1) + first[:, np.newaxis]
+        cells *= n_classes
+        cells += samples.labels
+        weights = np.tile(samples.weights, len(cells))
+        table: Array = np.bincount(cells.ravel(), weights, n_codes.sum() * n_classes)
+        table = table.reshape(-1, n_classes)
+        table[first] = 0.0
+        by_category = table.sum(axis=1, keepdims=True)
+        by_class = np.add.reduceat(table, first)
+        known = by_class.sum(axis=1)
+        shares = by_class / _nonzero(known)[:, np.newaxis]
+        expected = by_category * np.repeat(shares, n_codes, axis=0)
+        terms = ((table - expected) ** 2 / _nonzero(expected)).sum(axis=1)
+        statistic = (known - 1) / _nonzero(known) * np.add.reduceat(terms, first)
+        n_present = np.add.reduceat(by_category[:, 0] > 0, first, dtype=np.intp)
+        freedom = np.maximum(n_present - 1, 0) * ((by_class > 0).sum(axis=1) - 1)
+        return statistic, freedom, known
+
+
+def _stack(data: Training, features: Array, dtype: Any) -> Array:
+    """Copy columns into the rows of a matrix."""
+    columns = [data.columns[feature] for feature in features]
+    return np.array(columns, dtype).reshape(len(features), len(data.labels))
+
+
+def _blocks(n_features: int, n_rows: int) -> Iterator[slice]:
+    step = max(1, _CELLS_IN_CACHE // n_rows)
+    return (slice(start, start + step) for start in range(0, n_features, step))
+
+
+def _nonzero(divisor: Array) -> Array:
+    """Guard a divisor that is zero only where the dividend is."""
+    return np.where(divisor > 0, divisor, 1.0)
+
+
+def grow(
+    data: Training, *, alpha: float, min_split: float, min_leaf: float, max_depth: float
+) -> Iterator[Draft]:
+    """Yield the tree's nodes in preorder."""
+    independence = Independence(data)
+    stack = [(np.argsort(data.labels, kind="stable"), -1, 0)]
+    position = -1
+    while stack:
+        rows, parent, depth = stack.pop()
+        position += 1
+        labels, weights = data.labels[rows], data.weights[rows]
+        counts = np.bincount(labels, weights, len(data.class_order))
+        draft = Draft(parent, counts)
+        large = counts.sum() >= max(min_split, 2 * min_leaf) * _CLOSE
+        if large and depth < max_depth and labels[0] != labels[-1]:
+            changes = np.append(True, labels[1:] != labels[:-1])
+            samples = NodeSamples(
+                rows, weights, changes.cumsum() - 1, changes.nonzero()[0]
+            )
+            for feature in _candidates(independence.test(samples), alpha, min_split):
+                if split := _split(data, samples, feature, min_leaf, draft):
+                    draft, right = split
+                    stack.append((rows[right], position, depth + 1))
+                    stack.append((rows[~right], position, depth + 1))
+                    break
+        yield draft
+
+
+def _candidates(results: Array, alpha: float, min_split: float) -> Iterator[int]:
+    """Yield the most significant feature, and then the second if it is significant."""
+    statistic, freedom, known = results
+    # A feature that is known too rarely is neither tested nor corrected for.
+    counted = known >= min_split * _CLOSE
+    n_tests = max(1, int(counted.sum()))
+    p_values = chdtrc(np.maximum(freedom, 1), np.maximum(statistic, 0.0))
+    # Below about 1e-16 all p-values give 1 here, and the statistic decides, as in R.
+    criterion = (1 - p_values) ** n_tests
+    # The p-value at which the criterion is 1 - alpha, exact for a tiny alpha too.
+    level = -math.expm1(math.log1p(-alpha) / n_tests) if alpha < 1 else 1.0
+    eligible = counted & (freedom > 0) & (p_values < level)
+    for _ in range(2):
+        if not eligible.any():
+            return
+        best = eligible & (criterion == criterion[eligible].max())
+        leader = np.where(best, statistic, -1.0).argmax()
+        tied = (freedom == freedom[leader]) & (statistic >= statistic[leader] * _CLOSE)
+        yield (feature := int((eligible & tied).argmax()))
+        eligible[feature] = False
+
+
+def _split(
+    data: Training, samples: NodeSamples, feature: int, min_leaf: float, leaf: Draft
+) -> tuple[Draft, Array] | None:
+    """Turn a leaf into a feature's best split, and mark the rows that go right."""
+    column = data.columns[feature][samples.rows]
+    known = ~data.is_missing(feature, samples.rows)
+    weights, n_classes = samples.weights[known], len(samples.starts)
+    values, groups = np.unique(column[known], return_inverse=True)
+    cells = samples.labels[known] * len(values) + groups
+    table = np.bincount(cells, weights, n_classes * len(values)).reshape(n_classes, -1)
+    total = weights.sum()
+    least = max(min_leaf, 0.01 * total + 1) * _CLOSE
+    if (categories := data.categories[feature]) is None:
+        strength, place = _best_division(table, least)
+        if not strength:
+            return None
+        threshold = values[place]
+        goes_right = column[known] > threshold
+        draft = leaf._replace(feature=feature, threshold=threshold, bound=threshold)
+    else:
+        if (subset := _best_subset(table, least)) is None:
+            return None
+        residual, limit = subset
+        # A category that is absent from the node has no residual.
+        sides = np.full(len(categories), limit >= 0, dtype=np.intp)
+        sides[values] = residual <= limit
+        goes_right = (residual <= limit)[groups]
+        draft = leaf._replace(feature=feature, sides=sides)
+    right = np.full(
+        len(column), weights[goes_right].sum() >= weights[~goes_right].sum()
+    )
+    right[known] = goes_right
+    return draft, right
+
+
+def _best_division(
+    table: Array, least: float, allowed: Array | None = None
+) -> tuple[float, int]:
+    """Cut the columns of a table of classes by values, with ``least`` on each side.
+
+    Return the largest squared standardised count of any class on the left, up to a
+    factor that depends only on the total, and the last column on the left. The first
+    is 0 if there is no division.
+    """
+    below = table.sum(axis=0).cumsum()
+    total, below = below[-1], below[:-1]
+    usable = (below >= least) & (total - below >= least)
+    places = np.flatnonzero(usable if allowed is None else usable & allowed)
+    if not len(places):
+        return 0.0, 0
+    below = below[places]
+    scores = np.zeros(len(places))
+    step = max(1, _CELLS_AT_ONCE // table.shape[1])
+    for start in range(0, len(table), step):
+        running = table[start : start + step].cumsum(axis=1)
+        sizes = running[:, -1:]
+        variance = sizes * (total - sizes)
+        excess = running[:, places] * total - sizes * below
+        excess *= excess / np.where(variance > 0, variance, np.inf)
+        np.maximum(scores, excess.max(axis=0), out=scores)
+    scores /= below * (total - below)
+    best = scores.max()
+    return best, places[np.argmax(scores >= best * _CLOSE)]
+
+
+def _best_subset(table: Array, least: float) -> tuple[Array, float] | None:
+    """Order the categories by each class's residual, and find the best division of all.
+
+    Return that class's residuals, and the largest one that goes right.
+    """
+    sizes = table.sum(axis=0)
+    total = sizes.sum()
+    spread = np.sqrt(sizes * (total - sizes))
+    residuals = table * total - table.sum(axis=1, keepdims=True) * sizes
+    residuals /= np.where(spread > 0, spread, np.inf)
+    best, subset = 0.0, None
+    for residual in residuals:
+        order = np.argsort(residual, kind="stable")
+        ordered = residual[order]
+        distinct = np.diff(ordered) > (1 - _CLOSE) * np.abs(ordered[1:])
+        strength, place = _best_division(table[:, order], least, distinct)
+        if strength * _CLOSE > best:
+            best, subset = strength, (residual, ordered[place])
+    return subset

@@ -2,45 +2,202 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Number
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
-from sklearn_treestab._data import (
-    Array,
-    check_weights,
+from sklearn_treestab.tree._predict import category_codes
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import (
+    column,
     is_frame,
     is_missing,
+    missing_mask,
     plain,
+)
+from sklearn_treestab.utils._validation import (
+    ParameterError,
+    check_count,
+    check_number,
+    check_weights,
     require_length,
     require_rows,
-)
-from sklearn_treestab.learners._columns import (
-    Categories,
-    Factor,
-    as_factor,
-    encode_categories,
-    encode_numbers,
-    holds_categories,
-    learn_categories,
-    read_columns,
-    read_series,
 )
 
 # Beyond this, adding one row's weight to a total no longer changes it.
 _MAX_WEIGHT = 2.0**53
+
+#: A feature's categories in order, or None if it is numeric.
+Categories: TypeAlias = tuple[Any, ...] | None
+
+
+class Factor(NamedTuple):
+    """A column as its distinct values, and each row's position among them.
+
+    Position -1 is a missing value. Unless the column's type ``declared`` the values,
+    they are in no order and may include missing ones.
+    """
+
+    values: list[Any]
+    positions: Array
+    declared: bool = False
+
+
+def read_series(series: Any) -> Array | Factor:
+    """Read a pandas or polars series. It is a factor if its type says so."""
+    dtype = series.dtype
+    if hasattr(series, "iloc"):
+        if isinstance(dtype, np.dtype):
+            return series.to_numpy()
+        if dtype.name == "category":
+            return Factor(dtype.categories.tolist(), series.array.codes, True)
+        if dtype.kind == "f":
+            return series.to_numpy(dtype=np.float64, na_value=np.nan)
+        if dtype.kind in "mM":
+            return series.to_numpy()
+        if dtype.kind in "iu" and not series.hasnans:
+            return series.to_numpy(dtype=f"{dtype.kind}8")
+        positions, values = series.factorize()
+        if dtype.kind == "b" or dtype.name.startswith(("str", "dictionary")):
+            return Factor(values.tolist(), positions)
+        return np.append(values.to_numpy(dtype=object), np.array(None))[positions]
+    if type(dtype).__name__ == "Enum":
+        positions = series.to_physical().cast(int).fill_null(-1).to_numpy()
+        return Factor(dtype.categories.to_list(), positions, True)
+    return series.to_numpy()
+
+
+def read_columns(table: Any) -> Iterator[Array | Factor]:
+    """Yield the columns of an array or a dataframe."""
+    if hasattr(table, "iloc"):
+        yield from (read_series(series) for _, series in table.items())
+    elif hasattr(table, "get_columns"):
+        yield from map(read_series, table.get_columns())
+    else:
+        yield from (column(table, position) for position in range(table.shape[1]))
+
+
+def as_factor(values: Array | Factor, what: str) -> Factor:
+    """Find the distinct values of a column."""
+    if isinstance(values, Factor):
+        return values
+    if values.dtype.kind not in "OT":
+        distinct, positions = np.unique(values, return_inverse=True)
+        return Factor(distinct.tolist(), positions)
+    items = values.tolist()
+    try:
+        index = {value: place for place, value in enumerate(dict.fromkeys(items))}
+    except TypeError as error:
+        raise TypeError(
+            f"{what} cannot be read ({error}): each entry of the argument must be a "
+            "string, a boolean or a number."
+        ) from error
+    return Factor(list(index), np.fromiter(map(index.get, items), np.intp, len(items)))
+
+
+def holds_categories(values: Array | Factor, name: str) -> bool:
+    """Say whether a column's type, or else its entries, make it categorical."""
+    if isinstance(values, Factor):
+        return True
+    if values.dtype != object:
+        return values.dtype.kind in "bSUT"
+    kinds = set(map(type, values))
+    words = {kind for kind in kinds if issubclass(kind, (str, bytes, bool, np.bool_))}
+    if words and words != kinds:
+        others = (value for value in values if type(value) not in words)
+        for value in others:
+            if not np.isscalar(value) and hasattr(value, "__len__"):
+                break  # as_factor says what is wrong with a container
+            if not is_missing(value):
+                raise TypeError(
+                    f"Column {name!r} of X mixes strings or booleans with values such "
+                    f"as {value!r}. Convert it to one type, or name it in "
+                    "categorical_features."
+                )
+    return bool(words)
+
+
+def learn_categories(factor: Factor, used: Array | None) -> tuple[Any, ...]:
+    """Return the declared categories, or else those of the ``used`` rows, sorted."""
+    values = factor.values
+    if factor.declared and set(map(type, values)) == {str}:
+        return tuple(values)
+    if not factor.declared:
+        seen = np.zeros(len(values) + 1, dtype=bool)
+        seen[factor.positions if used is None else factor.positions[used]] = True
+        values = [values[place] for place in np.flatnonzero(seen[:-1]).tolist()]
+        values = [plain(value) for value in values if not is_missing(value)]
+        values.sort(
+            key=lambda v: (0, v) if isinstance(v, (int, float)) else (1, str(v))
+        )
+    return tuple(dict.fromkeys(_simplify(plain(value)) for value in values))
+
+
+def _simplify(category: Any) -> Any:
+    """Return a string or a number, which is all that a stored tree can hold."""
+    if isinstance(category, float) and category.is_integer():
+        return int(
+            category
+        )  # missing values, or an ensemble, turn integer codes into floats
+    # Other values are found again by their text.
+    return category if isinstance(category, (str, int, float)) else str(category)
+
+
+def encode_categories(factor: Factor, categories: tuple[Any, ...]) -> Array:
+    """Return each row's position in ``categories``; -1 if it has none."""
+    if factor.declared and tuple(factor.values) == categories:
+        return factor.positions
+    values = np.fromiter([*factor.values, None], object, len(factor.values) + 1)
+    codes = category_codes(values, {v: code for code, v in enumerate(categories)})
+    return np.where(codes < len(categories), codes, -1).astype(np.intc)[
+        factor.positions
+    ]
+
+
+def encode_numbers(values: Array | Factor, name: str) -> Array:
+    """Return a numeric column as float64, with NaN for missing values."""
+    if isinstance(values, Factor):
+        distinct = np.fromiter([*values.values, None], object, len(values.values) + 1)
+        values = distinct[values.positions]
+    if values.dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported: column {name!r} of X is complex. Pass its "
+            "real and imaginary parts as two columns."
+        )
+    if values.dtype.kind in "mM":
+        raise TypeError(
+            f"Column {name!r} of X holds dates or durations. Convert them to numbers, "
+            "or name the column in categorical_features."
+        )
+    try:
+        if values.dtype == object and not all(
+            issubclass(kind, Number) for kind in set(map(type, values))
+        ):
+            values = np.where(missing_mask(values), np.nan, values)
+        return values.astype(np.float64, copy=False)
+    except TypeError as error:
+        raise TypeError(
+            f"Column {name!r} of X must hold numbers or strings ({error}). Convert it, "
+            "or name it in categorical_features."
+        ) from error
+    except (ValueError, OverflowError) as error:
+        raise ValueError(
+            f"Column {name!r} of X is read as numeric, but holds other values "
+            f"({error}). Check the order and the types of the columns."
+        ) from error
 
 
 @dataclass(frozen=True)
 class Training:
     """The rows that have a positive weight, ready for a learner."""
 
-    #: Floats with NaN for gaps, or category codes with -1. They may be the user's own
-    #: arrays, and must not be changed.
+    #: Floats with NaN for missing values, or category codes with -1. They may be the
+    #: user's own arrays, and must not be changed.
     columns: list[Array]
     categories: list[Categories]
     names: Sequence[str]
@@ -54,7 +211,7 @@ class Training:
     #: How many classes ``y`` declares.
     n_declared: int
 
-    def gaps(self, feature: int, rows: Any = ...) -> Array:
+    def is_missing(self, feature: int, rows: Any = ...) -> Array:
         """Mark the rows where a feature is missing."""
         column = self.columns[feature][rows]
         return np.isnan(column) if self.categories[feature] is None else column < 0
@@ -81,13 +238,13 @@ def check_table(X: Any) -> Any:
 def encode_table(
     table: Any, categories: Sequence[Categories], names: Sequence[str]
 ) -> Array:
-    """Encode new rows: one row of floats per feature, with NaN for all gaps."""
+    """Encode new rows: one row of floats per feature, with NaN for missing values."""
     values = np.empty(table.shape[::-1])
-    for feature, column in enumerate(read_columns(table)):
+    for feature, entries in enumerate(read_columns(table)):
         if (known := categories[feature]) is None:
-            values[feature] = _finite_numbers(column, names[feature])
+            values[feature] = _finite_numbers(entries, names[feature])
         else:
-            factor = as_factor(column, f"Column {names[feature]!r} of X")
+            factor = as_factor(entries, f"Column {names[feature]!r} of X")
             codes = encode_categories(factor, known)
             values[feature] = np.where(codes < 0, np.nan, codes)
     return values
@@ -102,15 +259,15 @@ def prepare(
     used = None if weights is None or weights.all() else weights > 0
     columns = []
     categories: list[Categories] = []
-    for feature, column in enumerate(read_columns(table)):
-        if feature in chosen or holds_categories(column, names[feature]):
-            factor = as_factor(column, f"Column {names[feature]!r} of X")
+    for feature, entries in enumerate(read_columns(table)):
+        if feature in chosen or holds_categories(entries, names[feature]):
+            factor = as_factor(entries, f"Column {names[feature]!r} of X")
             categories.append(known := learn_categories(factor, used))
             columns.append(encode_categories(factor, known))
         else:
             categories.append(None)
             columns.append(
-                np.ascontiguousarray(_finite_numbers(column, names[feature]))
+                np.ascontiguousarray(_finite_numbers(entries, names[feature]))
             )
 
     occurring = np.flatnonzero(np.bincount(target.positions))
@@ -203,3 +360,54 @@ def _sort_classes(labels: list[Any], y: Any) -> tuple[Array, Array]:
         )
     classes, ranks = np.unique(array, return_inverse=True)
     return classes, ranks
+
+
+def check_size(value: Any, name: str, least: int, total: float) -> float:
+    """Return a number of rows, given as such or as a share of ``total``."""
+    if isinstance(value, Integral):
+        return float(min(check_count(value, name, least), 2**62))
+    share = check_number(value, f"{name}, unless it is an integer,", 0, 1, "right")
+    # Rescaled weights can add up to a hair more than the number of rows.
+    return float(max(least, math.ceil(share * total * (1 - 1e-12))))
+
+
+def check_categorical(value: Any, names: Sequence[str], named: bool) -> set[int]:
+    """Return the positions of the features that ``categorical_features`` picks."""
+    if value is None or (isinstance(value, str) and value == "from_dtype"):
+        return set()
+    refusal = ParameterError.of(
+        "categorical_features",
+        "None, 'from_dtype', or a list of names, positions or one bool per column",
+        value,
+    )
+    if isinstance(value, (str, dict)) or not np.iterable(value):
+        raise refusal
+    picks = list(map(plain, value))
+    if picks and all(isinstance(pick, bool) for pick in picks):
+        if len(picks) != len(names):
+            raise ValueError(
+                f"categorical_features is a mask of {len(picks)} entries, but X has "
+                f"{len(names)} columns. Pass one entry per column."
+            )
+        return {position for position, pick in enumerate(picks) if pick}
+    if all(type(pick) is int for pick in picks):
+        if outside := [pick for pick in picks if not 0 <= pick < len(names)]:
+            raise ValueError(
+                f"categorical_features has the positions {outside[:5]}, but the "
+                f"columns of X run from 0 to {len(names) - 1}."
+            )
+        return set(picks)
+    if not all(isinstance(pick, str) for pick in picks):
+        raise refusal
+    if not named:
+        raise ValueError(
+            "categorical_features lists names, but X has no column names. Pass "
+            "positions instead; ensembles, too, hand their members plain arrays."
+        )
+    positions = {name: position for position, name in enumerate(names)}
+    if absent := [pick for pick in picks if pick not in positions]:
+        raise ValueError(
+            f"categorical_features lists {absent[:5]}, which are not columns of X. "
+            f"Its columns begin with {list(names[:5])}."
+        )
+    return {positions[pick] for pick in picks}

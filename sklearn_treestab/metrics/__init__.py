@@ -1,8 +1,10 @@
 """Pure functions from partitions, predictions and trees to numbers."""
 
-from sklearn_treestab.metrics._edit_distance import tree_edit_distance
-from sklearn_treestab.metrics._measures import get_measure_names
-from sklearn_treestab.metrics._pairwise import pairwise_regions, pairwise_stability
+from sklearn_treestab.metrics._pairwise import (
+    pairwise_regions,
+    pairwise_stability,
+    set_stability,
+)
 from sklearn_treestab.metrics._perturbation import (
     PerturbationCurve,
     perturb_regions,
@@ -16,7 +18,9 @@ from sklearn_treestab.metrics._regions import (
     region_compatibility,
     region_stability,
 )
-from sklearn_treestab.metrics._sets import set_stability
+from sklearn_treestab.metrics._registry import get_measure_names
+from sklearn_treestab.metrics._structure._edit_distance import tree_edit_distance
+from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "PerturbationCurve",
@@ -34,3 +38,5 @@ __all__ = [
     "set_stability",
     "tree_edit_distance",
 ]
+
+publish(__name__)

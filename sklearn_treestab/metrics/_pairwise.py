@@ -1,29 +1,34 @@
-"""Any measure, over many partitions or many fitted models."""
+"""Any measure by its name, over all pairs of models or over the whole set."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab._data import (
-    Array,
+from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet, read_outputs
+from sklearn_treestab.metrics._registry import (
+    MEASURES,
+    Measure,
+    check_applies,
+    check_options,
+    get_measure,
+)
+from sklearn_treestab.metrics._structure._edit_distance import RangeLike, nodes_of
+from sklearn_treestab.metrics._structure._options import MAX_WORK, changed_options
+from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._readers import find_reader
+from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._labels import check_ids, encode, id_array
+from sklearn_treestab.utils._validation import (
     check_weights,
     require_length,
     require_rows,
 )
-from sklearn_treestab.metrics._applicability import check_applies, check_options
-from sklearn_treestab.metrics._codes import check_ids, encode, id_array
-from sklearn_treestab.metrics._edit_distance import RangeLike, nodes_of
-from sklearn_treestab.metrics._measures import MEASURES, Measure, get_measure
-from sklearn_treestab.metrics._options import MAX_WORK, changed_options
-from sklearn_treestab.metrics._sample import Reading, Sample, read
-from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._registry import find_reader
-from sklearn_treestab.tree._views import ModelView
 
 
 def pairwise_regions(
@@ -78,8 +83,8 @@ def pairwise_regions(
     elif "y" in chosen.needs:
         raise ValueError(f"The measure {measure!r} needs y. Pass the true labels.")
     weights = check_weights(sample_weight, count, like="regions")
-    readings = [Reading(encode(check_ids(ids, "regions"))[1]) for ids in table.T]
-    return square_matrix(chosen, Sample(readings, y, weights))
+    outputs = [ModelOutputs(encode(check_ids(ids, "regions"))[1]) for ids in table.T]
+    return square_matrix(chosen, ModelSet(outputs, y, weights))
 
 
 def pairwise_stability(
@@ -171,22 +176,22 @@ def pairwise_stability(
         max_depth=max_depth,
         max_work=max_work,
     )
-    sample = sample_models(models, X, y, chosen, sample_weight, options, n_jobs)
-    sample.reference = tree
-    return square_matrix(chosen, sample)
+    model_set = read_models(models, X, y, chosen, sample_weight, options, n_jobs)
+    model_set.reference = tree
+    return square_matrix(chosen, model_set)
 
 
-def square_matrix(measure: Measure, sample: Sample) -> Array:
-    """Compute a measure for all pairs of a sample, and for each model with itself."""
-    size = len(sample.readings)
+def square_matrix(measure: Measure, model_set: ModelSet) -> Array:
+    """Compute a measure for all pairs of models, and for each with itself."""
+    size = len(model_set.outputs)
     first, second = np.triu_indices(size)
     matrix = np.empty((size, size))
-    values = measure.compute(sample, np.column_stack([first, second]))
+    values = measure.compute(model_set, np.column_stack([first, second]))
     matrix[first, second] = matrix[second, first] = values
     return matrix
 
 
-def sample_models(
+def read_models(
     models: Any,
     X: Any,
     y: Any,
@@ -194,7 +199,7 @@ def sample_models(
     sample_weight: Any,
     options: dict[str, Any],
     n_jobs: int | None,
-) -> Sample:
+) -> ModelSet:
     """Check the user's models and data against a measure, and read the models."""
     options = check_options(options, [measure])
     views = views_of(models, X)
@@ -203,11 +208,11 @@ def sample_models(
         require_length(y, count, "y")
     weights = check_weights(sample_weight, count)
     check_views(views, measure, y is not None)
-    readings = Parallel(n_jobs=n_jobs, require="sharedmem")(
-        delayed(read)(view, measure.needs) for view in views
+    outputs = Parallel(n_jobs=n_jobs, require="sharedmem")(
+        delayed(read_outputs)(view, measure.needs) for view in views
     )
-    return Sample(
-        readings,
+    return ModelSet(
+        outputs,
         y,
         weights,
         X,
@@ -245,3 +250,118 @@ def check_views(views: Sequence[ModelView], measure: Measure, has_y: bool) -> No
             f"models mixes classifiers and regressors, which {measure.name!r} cannot "
             "compare. Pass models of one kind, or use a region measure."
         )
+
+
+def set_stability(
+    models: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    *,
+    measure: str,
+    train_indices: Iterable[ArrayLike] | None = None,
+    sample_weight: ArrayLike | None = None,
+    max_depth: int | None = None,
+    ignore_empty: bool = False,
+    n_jobs: int | None = None,
+) -> float:
+    """Measure how much a whole set of fitted models varies.
+
+    Parameters
+    ----------
+    models : list of estimators, or one ensemble
+        Two or more fitted models or :class:`Tree` objects. One fitted forest,
+        bagging or boosting model stands for the list of its members.
+    X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+        The rows to compare the models on.
+    y : array-like of shape (n_rows,), default=None
+        The true labels, for ``"generalization_bound"``.
+    measure : str
+        One of ``"prediction_stability"``, ``"generalization_bound"``,
+        ``"feature_stability"``, ``"size_variation"`` and ``"depth_variation"``.
+    train_indices : list of array-like, default=None
+        For each model, the positions of the rows of ``X`` that it was fitted on,
+        such as a forest's ``estimators_samples_``. ``"generalization_bound"``
+        requires it, since training rows would flatter the bound. If all rows are
+        fresh, pass an empty list for each model.
+    sample_weight : array-like of shape (n_rows,), default=None
+        Sums of weights replace counts of rows.
+    max_depth : int, default=None
+        For the measures of trees: nodes at this depth become leaves.
+    ignore_empty : bool, default=False
+        For sizes and depths: whether to drop leaves without training rows first.
+    n_jobs : int, default=None
+        The number of threads.
+
+    Returns
+    -------
+    value : float
+        The measure. ``"generalization_bound"`` is infinite where the mean margin
+        of the vote is not positive.
+
+    See Also
+    --------
+    pairwise_stability : The measures of pairs.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab.metrics import set_stability
+    >>> X = [[0], [1], [2], [3]]
+    >>> targets = [0, 0, 1, 1], [0, 1, 1, 1]
+    >>> models = [DecisionTreeClassifier().fit(X, y) for y in targets]
+    >>> set_stability(models, X, measure="prediction_stability")
+    0.875
+    """
+    chosen = get_measure(measure)
+    if not chosen.of_set:
+        names = ", ".join(name for name, row in MEASURES.items() if row.of_set)
+        raise ValueError(
+            f"The measure {measure!r} compares two models at a time. Use "
+            f"pairwise_stability, or choose from: {names}."
+        )
+    if train_indices is None and "held_out" in chosen.needs:
+        raise ValueError(
+            f"The measure {measure!r} needs train_indices: for each model, the rows of "
+            "X that it was fitted on. For a forest fitted on X, pass its "
+            "estimators_samples_; if X is fresh, an empty list for each model."
+        )
+    if train_indices is not None and "held_out" not in chosen.needs:
+        raise ValueError(f"{measure!r} does not use train_indices. Leave it out.")
+    held_out = None if train_indices is None else _held_out(train_indices, X)
+    options = changed_options(max_depth=max_depth, ignore_empty=ignore_empty)
+    model_set = read_models(models, X, y, chosen, sample_weight, options, n_jobs)
+    count = len(model_set.outputs)
+    if held_out is not None:
+        if len(held_out) != count:
+            raise ValueError(
+                f"train_indices has {len(held_out)} entries for {count} models. "
+                "Pass one array of row positions for each model."
+            )
+        if count > 1 and model_set.counted(np.sum(held_out, axis=0)).max() < 2:
+            raise ValueError(
+                f"The measure {measure!r} needs a vote, but by train_indices no row is "
+                "held out from two models. Use bootstraps, repetitions or fresh rows."
+            )
+        model_set.held_out = held_out
+    return chosen.compute(model_set, np.arange(count))
+
+
+def _held_out(train_indices: Any, X: Any) -> list[Array]:
+    """Mark, for each model, the rows that it was not fitted on."""
+    count = require_rows(X)
+    if isinstance(train_indices, str) or not hasattr(train_indices, "__iter__"):
+        raise TypeError("train_indices must be a list with one array for each model.")
+    masks = []
+    for model, given in enumerate(train_indices):
+        rows = np.asarray(given)
+        if rows.ndim != 1 or (
+            len(rows)
+            and (rows.dtype.kind not in "iu" or rows.min() < 0 or rows.max() >= count)
+        ):
+            raise ValueError(
+                f"train_indices[{model}] must list positions of rows of X, from 0 to "
+                f"{count - 1}. Turn a boolean mask into those with numpy.flatnonzero."
+            )
+        masks.append(np.ones(count, dtype=bool))
+        masks[-1][rows.astype(np.intp)] = False
+    return masks

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from sklearn_treestab._data import Array, check_weights
-from sklearn_treestab._params import check_choice, check_count
-from sklearn_treestab.metrics._codes import check_ids, encode
-from sklearn_treestab.metrics._partitions import Partitions
-from sklearn_treestab.metrics._sample import Reading, Sample
+from sklearn_treestab.metrics._contingency import Partitions
+from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._labels import check_ids, encode
+from sklearn_treestab.utils._validation import check_choice, check_count, check_weights
 
 _MAX_RATIO = 0.5
 
@@ -149,7 +149,9 @@ def perturbation_curve(
     )
     ids = check_ids(a, "a")
     weights = check_weights(sample_weight, len(ids), like="a")
-    original = Sample([Reading(encode(ids)[1])], sample_weight=weights).partitions
+    original = ModelSet(
+        [ModelOutputs(encode(ids)[1])], sample_weight=weights
+    ).partitions
     (codes,), pair = original.codes, np.array([[0, 1]])
     counts = _pair_counts(levels, len(codes))
     generator = check_random_state(random_state)

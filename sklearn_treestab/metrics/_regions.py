@@ -1,4 +1,4 @@
-"""Measures of two partitions, each given as one region id per row."""
+"""Measures of partitions: of two given as region ids, and of pairs of models."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sklearn_treestab._data import check_weights, require_length
-from sklearn_treestab._params import check_choice
-from sklearn_treestab.metrics import _region_measures
-from sklearn_treestab.metrics._chance import expected_square
-from sklearn_treestab.metrics._codes import check_ids, encode
-from sklearn_treestab.metrics._sample import Reading, Sample
+from sklearn_treestab.metrics._contingency import expected_square, is_trivial, majority
+from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet
+from sklearn_treestab.metrics._predictions import equal_share
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._labels import check_ids, compact, encode
+from sklearn_treestab.utils._validation import (
+    check_choice,
+    check_weights,
+    require_length,
+)
 
 _PAIR = np.array([[0, 1]])
 
@@ -94,7 +98,7 @@ def adjusted_region_score(
     >>> round(adjusted_region_score(a, b), 4)
     0.242
     """
-    return float(_region_measures.adjusted_region(_two(a, b, sample_weight), _PAIR)[0])
+    return float(adjusted_region(_two(a, b, sample_weight), _PAIR)[0])
 
 
 def region_stability(
@@ -124,7 +128,7 @@ def region_stability(
     >>> region_stability([0, 1, 1, 2], [5, 6, 7, 7])
     0.25
     """
-    return float(_region_measures.region_stability(_two(a, b, sample_weight), _PAIR)[0])
+    return float(region_stability_of_pairs(_two(a, b, sample_weight), _PAIR)[0])
 
 
 def region_agreement(
@@ -156,9 +160,9 @@ def region_agreement(
     >>> region_agreement([0, 0, 1, 1], [0, 0, 0, 1], ["no", "no", "yes", "yes"])
     0.75
     """
-    sample = _two(a, b, sample_weight)
-    sample.y = _beside(a, y, "y")
-    return float(_region_measures.region_agreement(sample, _PAIR)[0])
+    model_set = _two(a, b, sample_weight)
+    model_set.y = _beside(a, y, "y")
+    return float(region_agreement_of_pairs(model_set, _PAIR)[0])
 
 
 def labeled_region_compatibility(
@@ -192,11 +196,11 @@ def labeled_region_compatibility(
     >>> labeled_region_compatibility([0, 1], [0, 1], ["no", "yes"], ["yes", "no"])
     1.0
     """
-    sample = _two(a, b, sample_weight)
+    model_set = _two(a, b, sample_weight)
     given = _beside(a, labels_a, "labels_a"), _beside(a, labels_b, "labels_b")
-    for reading, labels in zip(sample.readings, given, strict=True):
-        reading.labels, reading.predictions = encode(labels)
-    return float(_region_measures.labeled_compatibility(sample, _PAIR)[0])
+    for output, labels in zip(model_set.outputs, given, strict=True):
+        output.labels, output.predictions = encode(labels)
+    return float(labeled_compatibility(model_set, _PAIR)[0])
 
 
 def expected_region_compatibility(
@@ -244,10 +248,10 @@ def expected_region_compatibility(
     return float(np.sqrt(square[0]))
 
 
-def _two(a: Any, b: Any, sample_weight: Any) -> Sample:
+def _two(a: Any, b: Any, sample_weight: Any) -> ModelSet:
     ids = check_ids(a, "a"), _beside(a, b, "b")
-    return Sample(
-        [Reading(regions=encode(one)[1]) for one in ids],
+    return ModelSet(
+        [ModelOutputs(regions=encode(one)[1]) for one in ids],
         sample_weight=check_weights(sample_weight, len(ids[0]), like="a"),
     )
 
@@ -256,3 +260,57 @@ def _beside(a: Any, values: Any, name: str) -> Any:
     checked = check_ids(values, name)
     require_length(checked, len(a), name, like="a")
     return checked
+
+
+def jaccard_compatibility(model_set: ModelSet, pairs: Array) -> Array:
+    """Return Wang's RC_Jac."""
+    return np.sqrt(model_set.overlaps(pairs).jaccard)
+
+
+def identity_compatibility(model_set: ModelSet, pairs: Array) -> Array:
+    """Return Wang's RC_ID."""
+    return np.sqrt(model_set.overlaps(pairs).identity)
+
+
+def labeled_compatibility(model_set: ModelSet, pairs: Array) -> Array:
+    """Return RC_Jac where only regions with the same label overlap."""
+    partitions = model_set.partitions
+    labels = [
+        majority(codes, predicted, model_set.weights)
+        for codes, predicted in zip(
+            partitions.codes, model_set.predictions, strict=True
+        )
+    ]
+    return np.sqrt(partitions.overlaps(pairs, labels).jaccard)
+
+
+def adjusted_region(model_set: ModelSet, pairs: Array) -> Array:
+    """Return 1 − RC² / E[RC²], and 0 where a partition gives no evidence."""
+    observed = model_set.overlaps(pairs).jaccard
+    evident: Any = ~is_trivial(model_set.partitions)[pairs].any(axis=1)
+    scores = evident.astype(np.float64)
+    differing = evident & (observed > 0)
+    if differing.any():
+        expected = expected_square(model_set.partitions, pairs[differing])
+        scores[differing] -= observed[differing] / expected
+    return scores
+
+
+def region_stability_of_pairs(model_set: ModelSet, pairs: Array) -> Array:
+    """Return Wang's equation 3."""
+    return model_set.overlaps(pairs).shared
+
+
+def region_agreement_of_pairs(model_set: ModelSet, pairs: Array) -> Array:
+    """Return Wang's equation 4."""
+    classes, truth = encode(model_set.counted(check_ids(model_set.y, "y")))
+    if classes.dtype.kind == "f" and (classes % 1).any():
+        raise ValueError(
+            "region_agreement needs class labels, but y is continuous. "
+            "For regression use 'agreement' or 'adjusted_region'."
+        )
+    votes = [
+        compact(majority(codes, truth, model_set.weights), len(classes))[codes]
+        for codes in model_set.partitions.codes
+    ]
+    return equal_share(model_set, votes, pairs)

@@ -1,15 +1,20 @@
 """Resampling, scorers, evaluation and selection by stability."""
 
-from sklearn_treestab.model_selection._compare import compare_stability
-from sklearn_treestab.model_selection._comparison import StabilityComparison
-from sklearn_treestab.model_selection._cross_validate import cross_validate_stability
-from sklearn_treestab.model_selection._curve import stability_curve
+from sklearn_treestab.model_selection._compare import (
+    StabilityComparison,
+    compare_stability,
+    stability_curve,
+)
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
-from sklearn_treestab.model_selection._scorer import make_stability_scorer
+from sklearn_treestab.model_selection._scorer import (
+    make_stability_scorer,
+    make_tradeoff_scorer,
+)
 from sklearn_treestab.model_selection._selection import MostStableWithin, pareto_front
-from sklearn_treestab.model_selection._splitters import Bootstrap
+from sklearn_treestab.model_selection._split import Bootstrap
 from sklearn_treestab.model_selection._stability_cv import StabilityCV
-from sklearn_treestab.model_selection._tradeoff import make_tradeoff_scorer
+from sklearn_treestab.model_selection._validation import cross_validate_stability
+from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "Bootstrap",
@@ -24,3 +29,5 @@ __all__ = [
     "pareto_front",
     "stability_curve",
 ]
+
+publish(__name__)

@@ -1,32 +1,146 @@
-"""Compare learners by their stability on the same resamples."""
+"""Evaluate learners on the same resamples: against each other, and by training size."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
+from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
 
-from sklearn_treestab._params import check_choice
-from sklearn_treestab.metrics._measures import Measure, get_measure
-from sklearn_treestab.model_selection._comparison import StabilityComparison
-from sklearn_treestab.model_selection._jackknife import MIN_UNITS
-from sklearn_treestab.model_selection._shared_splits import (
-    as_columns,
-    headline,
-    plan_all,
-    run_all,
+from sklearn_treestab.metrics._registry import Measure, get_measure
+from sklearn_treestab.model_selection._stability_cv import (
+    StabilityCV,
+    caveats,
+    describe_design,
 )
-from sklearn_treestab.model_selection._significance import (
+from sklearn_treestab.model_selection._validation import Plan, execute
+from sklearn_treestab.utils._statistics import (
     DECIMALS,
+    MIN_UNITS,
     friedman_p_value,
     holm,
     jackknife_p_value,
 )
-from sklearn_treestab.model_selection._stability_cv import StabilityCV
+from sklearn_treestab.utils._text import (
+    as_columns,
+    interval_text,
+    number,
+    text_table,
+    wrap,
+)
+from sklearn_treestab.utils._validation import (
+    check_choice,
+    check_count,
+    check_number,
+    fixed_seed,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class StabilityComparison:
+    """What :func:`compare_stability` found. ``print`` shows its summary.
+
+    Attributes
+    ----------
+    measure, test : str
+        The measure and the test that were used.
+    alpha : float
+        The level of significance.
+    table : dict of columns
+        One row per learner, in the order given: ``learner``, ``mean``, ``se``,
+        ``ci_low``, ``ci_high``, ``score`` (on held-out rows; by default a
+        classifier's accuracy) and ``mean_rank`` (over pairs; 1 is the most stable).
+    differences : dict of columns
+        One row per two learners: ``first``, ``second``, ``difference`` (of the means,
+        first minus second), ``p_value`` (after Holm's correction), ``significant``.
+    p_value : float
+        For the hypothesis that all the learners are equally stable.
+    best : object
+        The name of the learner with the best mean, significantly so or not.
+    tied_with_best : tuple
+        The other learners that ``best`` does not beat significantly.
+    evaluations : dict
+        Each learner's fitted :class:`StabilityCV`.
+    """
+
+    measure: str
+    test: str
+    alpha: float
+    table: dict[str, Any] = field(repr=False)
+    differences: dict[str, Any] = field(repr=False)
+    p_value: float
+    best: Any
+    tied_with_best: tuple[Any, ...]
+    evaluations: dict[Any, StabilityCV] = field(repr=False)
+
+    @property
+    def recommendation(self) -> str:
+        """A sentence or two on which learner to choose, and how sure that is."""
+        level = f"at the {self.alpha * 100:g}% level"
+        if self.tied_with_best:
+            others = " and ".join(map(str, self.tied_with_best))
+            text = (
+                f"{self.best} has the best mean {self.measure}, but the difference "
+                f"from {others} is not significant {level}. Choose among them on "
+                "other grounds."
+            )
+        else:
+            text = (
+                f"{self.best} is recommended: it is the most stable by {self.measure}, "
+                f"and significantly so {level}."
+            )
+        if "score" in self.table:
+            scores = dict(zip(self.table["learner"], self.table["score"], strict=True))
+            leader = max(scores, key=scores.__getitem__)
+            if number(scores[leader]) != number(scores[self.best]):
+                text += (
+                    f" {leader} scores higher on held-out rows: "
+                    f"{number(scores[leader])} against {number(scores[self.best])}."
+                )
+        return text
+
+    def summary(self) -> str:
+        """Describe the comparison in a table and a few sentences.
+
+        Returns
+        -------
+        text : str
+            A report to print.
+        """
+        table = self.table
+        extra = [column for column in ("mean_rank", "score") if column in table]
+        rows = [["learner", self.measure, "95% interval", *extra]]
+        for k, name in enumerate(table["learner"]):
+            interval = interval_text(table["ci_low"][k], table["ci_high"][k])
+            rest = [number(table[column][k]) for column in extra]
+            rows.append([str(name), number(table["mean"][k]), interval, *rest])
+        gaps = [["learners", "difference", "p-value"]] + [
+            [f"{first} - {second}", number(gap), "<0.001" if p < 0.001 else number(p)]
+            for first, second, gap, p, _ in zip(*self.differences.values(), strict=True)
+        ]
+        best = self.evaluations[self.best]
+        notes = [f"{self.measure} ({get_measure(self.measure).meaning})."]
+        notes += caveats(best._run, best.overlap_)
+        if self.test == "friedman":
+            notes.append(
+                "Friedman's test takes pairs of trees for independent observations. "
+                "They are not, so it is overconfident."
+            )
+        sections = [
+            [wrap(describe_design(best._run))],
+            text_table(rows),
+            [*text_table(gaps), f"({self.test} test, with Holm's correction)"],
+            [wrap(self.recommendation)],
+            [wrap(f"* {note}", "  ") for note in notes],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections)
+
+    def __str__(self) -> str:
+        return self.summary()
 
 
 def compare_stability(
@@ -108,8 +222,7 @@ def compare_stability(
             "For one learner, use StabilityCV."
         )
     check_choice(test, "test", "jackknife", "friedman")
-    if not isinstance(alpha, Real) or not 0 < float(alpha) < 1:
-        raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
+    check_number(alpha, "alpha", 0, 1, "neither")
     row = get_measure(measure)
     if row.of_set and test == "friedman":
         raise ValueError(f"{measure!r} has no pairs to rank. Use test='jackknife'.")
@@ -198,3 +311,178 @@ def _conclude(
         ),
         evaluations=evaluations,
     )
+
+
+def stability_curve(
+    estimator: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    train_sizes: Sequence[float] = (0.5, 0.6, 0.7, 0.8, 0.9),
+    measure: str = "adjusted_region",
+    measure_params: Mapping[str, Any] | None = None,
+    n_splits: int = 30,
+    scoring: Any = None,
+    groups: Any = None,
+    params: Mapping[str, Any] | None = None,
+    X_eval: Any = None,
+    y_eval: Any = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    verbose: int = 0,
+) -> dict[str, Any]:
+    """Measure stability on random training sets of several sizes.
+
+    Larger training sets also share more rows, and that alone raises stability. Read
+    the ``overlap`` column beside the curve.
+
+    Parameters
+    ----------
+    estimator : estimator or dict
+        One learner, or a dict from names to learners. All get the same resamples.
+    X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+        The rows.
+    y : array-like of shape (n_rows,), default=None
+        The target.
+    train_sizes : sequence of float or of int, default=(0.5, 0.6, 0.7, 0.8, 0.9)
+        Shares between 0 and 1, or counts, of the rows or of the groups.
+    measure : str, default="adjusted_region"
+        A name from :func:`get_measure_names`. It keeps its own sign.
+    measure_params : dict, default=None
+        As in :class:`StabilityCV`.
+    n_splits : int, default=30
+        The number of models at each size.
+    scoring : str or callable, default=None
+        The score on the rows left out. None means the estimator's own ``score``.
+    groups : array-like of shape (n_rows,), default=None
+        Draw whole groups.
+    params : dict, default=None
+        Passed to each learner's ``fit``.
+    X_eval, y_eval : array-like, default=None
+        Fresh rows to compare the models on, and their target.
+    random_state : int, RandomState or None, default=0
+        Seeds the resamples.
+    n_jobs : int, default=None
+        The number of fits to run at once.
+    verbose : int, default=0
+        Show progress.
+
+    Returns
+    -------
+    table : dict of columns
+        One row per size and learner: ``learner``, ``measure``, ``train_size``,
+        ``overlap``, ``mean``, ``se``, ``ci_low``, ``ci_high`` and ``score``.
+
+    References
+    ----------
+    Wang, Li, Yu and Liu (2018), Figure 5.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab.model_selection import stability_curve
+    >>> tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+    >>> X, y = load_wine(return_X_y=True)
+    >>> table = stability_curve(tree, X, y, train_sizes=[0.3, 0.9])
+    >>> table["overlap"].round(1)
+    array([0.3, 0.9])
+    """
+    named = (
+        estimator
+        if isinstance(estimator, Mapping)
+        else {type(estimator).__name__: estimator}
+    )
+    if not named:
+        raise ValueError("estimator is an empty dict. Pass at least one learner.")
+    sizes = np.asarray(train_sizes)
+    is_valid = sizes.ndim == 1 and len(sizes) and sizes.dtype.kind in "iuf"
+    if (
+        not is_valid
+        or sizes.min() <= 0
+        or (sizes.dtype.kind == "f" and sizes.max() >= 1)
+    ):
+        raise ValueError(
+            "train_sizes must list shares between 0 and 1, or counts of rows, and each "
+            f"must leave some rows out; got {train_sizes!r}."
+        )
+    splitter = ShuffleSplit if groups is None else GroupShuffleSplit
+    n_splits, seed = check_count(n_splits, "n_splits", 3), fixed_seed(random_state)
+    plans = [
+        plan_all(
+            named,
+            X,
+            y,
+            measure=measure,
+            groups=groups,
+            params=params,
+            X_eval=X_eval,
+            y_eval=y_eval,
+            cv=splitter(n_splits, train_size=size, random_state=seed),
+            scoring=scoring,
+            measure_params=measure_params,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        for size in sizes.tolist()
+    ]
+    return as_columns(
+        [
+            {"learner": name, "measure": measure, "train_size": size}
+            | {"overlap": evaluation.overlap_}
+            | headline(evaluation)
+            for size in sizes.tolist()
+            # Taking each plan off the list frees its models before the next size.
+            for name, evaluation in run_all(plans.pop(0))
+        ]
+    )
+
+
+#: For each learner's name, its evaluator and what that is about to do.
+Planned = dict[Any, tuple[StabilityCV, Plan]]
+
+
+def plan_all(
+    estimators: Mapping[Any, Any],
+    X: Any,
+    y: Any,
+    *,
+    measure: str,
+    groups: Any,
+    params: Mapping[str, Any] | None,
+    X_eval: Any,
+    y_eval: Any,
+    **options: Any,
+) -> Planned:
+    """Check every learner before any is fitted, and make the splits only once."""
+    get_measure(measure)
+    if isinstance(options["scoring"], (dict, list, tuple, set)):
+        raise ValueError("scoring must be one name or one scorer, to go in one column.")
+    planned = {}
+    for name, estimator in estimators.items():
+        # A learner that lacked a fit would be compared on other pairs than the rest.
+        evaluator = StabilityCV(
+            estimator, measures=[measure], error_score="raise", **options
+        )
+        plan = evaluator._plan(X, y, groups, dict(params or {}), X_eval, y_eval)
+        options |= {"cv": plan.design.splits, "n_repeats": plan.design.n_repeats}
+        planned[name] = evaluator, plan
+    return planned
+
+
+def run_all(planned: Planned) -> Iterator[tuple[Any, StabilityCV]]:
+    """Fit the evaluators in turn."""
+    for name, (evaluator, plan) in planned.items():
+        run = execute(plan, n_jobs=evaluator.n_jobs, verbose=evaluator.verbose)
+        yield name, evaluator._keep(run)
+
+
+def headline(evaluation: StabilityCV) -> dict[str, float]:
+    """Return the one measure's mean and interval, and the mean held-out score."""
+    row = {
+        column: float(evaluation.summary_[column][0])
+        for column in ("mean", "se", "ci_low", "ci_high")
+    }
+    if "test_score" in evaluation.cv_results_:
+        row["score"] = float(np.mean(evaluation.cv_results_["test_score"]))
+    return row

@@ -14,18 +14,18 @@ from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab._data import Array, n_rows, take_rows, writable
-from sklearn_treestab._params import (
-    check_count,
+from sklearn_treestab.model_selection._refit import require_refittable, tolerant_clone
+from sklearn_treestab.model_selection._split import Bootstrap, can_stratify, make_design
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import take_rows, writable
+from sklearn_treestab.utils._estimators import (
+    Wrapper,
     fit_model,
     make_router,
     routing_enabled,
     take_params,
 )
-from sklearn_treestab._wrapper import Wrapper
-from sklearn_treestab.model_selection._design import make_design
-from sklearn_treestab.model_selection._refit import require_refittable, tolerant_clone
-from sklearn_treestab.model_selection._splitters import Bootstrap, can_stratify
+from sklearn_treestab.utils._validation import check_count, n_rows
 
 
 def _inner_has(method: str) -> Callable[[Any], bool]:

@@ -1,26 +1,39 @@
-"""Stability as a scikit-learn scorer."""
+"""Stability as a scikit-learn scorer, alone or blended with performance."""
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from sklearn_treestab._data import check_weights, require_length, require_rows
-from sklearn_treestab._params import check_count, fixed_seed, routing_enabled
-from sklearn_treestab.metrics._applicability import check_applies, check_options
-from sklearn_treestab.metrics._measures import get_measure
-from sklearn_treestab.metrics._sample import Reading, Sample, read
-from sklearn_treestab.model_selection._clones import bootstrap_clones
-from sklearn_treestab.model_selection._refit import rebuild, require_refittable
+from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet, read_outputs
+from sklearn_treestab.metrics._registry import check_applies, check_options, get_measure
+from sklearn_treestab.model_selection._refit import (
+    bootstrap_clones,
+    rebuild,
+    require_refittable,
+)
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
 from sklearn_treestab.tree import as_tree
 from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.utils._estimators import routing_enabled
+from sklearn_treestab.utils._validation import (
+    check_count,
+    check_number,
+    check_weights,
+    fixed_seed,
+    require_length,
+    require_rows,
+)
+
+_ADVICE = "so weight does not set the balance. Use a bounded one, or MostStableWithin."
 
 _Self = TypeVar("_Self", bound="WeightedScorer")
 
@@ -99,10 +112,11 @@ class StabilityScorer(WeightedScorer):
 
         replicas = _replicas(view)
         if replicas:
-            readings = [
-                read(ModelView(one, X, "estimator"), measure.needs) for one in replicas
+            outputs = [
+                read_outputs(ModelView(one, X, "estimator"), measure.needs)
+                for one in replicas
             ]
-            pairs = np.column_stack(np.triu_indices(len(readings), k=1))
+            pairs = np.column_stack(np.triu_indices(len(outputs), k=1))
         else:
             if y is None and traits.task is not None:
                 raise ValueError(
@@ -110,16 +124,18 @@ class StabilityScorer(WeightedScorer):
                     "target, or fit the estimator inside a ReplicatedEstimator."
                 )
             needs = {*measure.needs, *(["regions"] if traits.kind == "tree" else [])}
-            readings = [read(view, needs)]
+            outputs = [read_outputs(view, needs)]
             clones = bootstrap_clones(
                 estimator, X, y, weights, self.n_resamples, self.random_state
             )
-            readings += [read(ModelView(one, X, "estimator"), needs) for one in clones]
-            _warn_if_no_clone_splits(readings)
-            pairs = np.array([[0, index] for index in range(1, len(readings))])
+            outputs += [
+                read_outputs(ModelView(one, X, "estimator"), needs) for one in clones
+            ]
+            _warn_if_no_clone_splits(outputs)
+            pairs = np.array([[0, index] for index in range(1, len(outputs))])
 
-        sample = Sample(
-            readings,
+        model_set = ModelSet(
+            outputs,
             y,
             weights,
             X,
@@ -128,9 +144,9 @@ class StabilityScorer(WeightedScorer):
             range_weights=weights,
         )
         if "reference" in measure.needs:
-            sample = replace(sample, reference=as_tree(estimator))
-        models = np.arange(len(readings)) if measure.of_set else pairs
-        value = float(np.mean(measure.compute(sample, models)))
+            model_set = replace(model_set, reference=as_tree(estimator))
+        models = np.arange(len(outputs)) if measure.of_set else pairs
+        value = float(np.mean(measure.compute(model_set, models)))
         return value if measure.greater_is_better else 0.0 - value
 
 
@@ -146,8 +162,8 @@ def _always(replica: Any) -> Any:
     return lambda _: replica
 
 
-def _warn_if_no_clone_splits(readings: list[Reading]) -> None:
-    splits = [one.regions is not None and one.regions.any() for one in readings]
+def _warn_if_no_clone_splits(outputs: list[ModelOutputs]) -> None:
+    splits = [one.regions is not None and one.regions.any() for one in outputs]
     if splits[0] and not any(splits[1:]):
         warnings.warn(
             "The model splits the scoring fold, but none of its clones does: the fold "
@@ -208,3 +224,110 @@ def make_stability_scorer(
     True
     """
     return StabilityScorer(measure, n_resamples, random_state, measure_params)
+
+
+class TradeoffScorer(WeightedScorer):
+    """The scorer that :func:`make_tradeoff_scorer` returns."""
+
+    def __init__(self, scoring: Any, stability: StabilityScorer, weight: float) -> None:
+        self.scoring, self.stability, self.weight = scoring, stability, weight
+
+    def __repr__(self) -> str:
+        return (
+            f"make_tradeoff_scorer({self.scoring!r}, {self.stability.measure!r}, "
+            f"weight={self.weight})"
+        )
+
+    def __call__(
+        self, estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None
+    ) -> float:
+        data = [X] if y is None else [X, y]
+        params = {} if sample_weight is None else {"sample_weight": sample_weight}
+        performance = check_scoring(estimator, self.scoring)(estimator, *data, **params)
+        # Of R² and of callables, only the values show whether that matters.
+        if not _is_loss(self.scoring) and abs(performance) > 1:
+            message = (
+                f"scoring gave a value outside -1 to 1: it is unbounded, {_ADVICE}"
+            )
+            warnings.warn(message, UserWarning, stacklevel=2)
+        stability = self.stability(estimator, X, y, **params)
+        return float((1 - self.weight) * performance + self.weight * stability)
+
+    def _accept_sample_weight(self) -> bool:
+        if self.scoring is None:
+            return True
+        scorer = get_scorer(self.scoring)
+        if hasattr(scorer, "_accept_sample_weight"):
+            return scorer._accept_sample_weight()
+        return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def _is_loss(scoring: Any) -> bool:
+    """Say whether a scorer is known to be a negated error without a bound."""
+    if isinstance(scoring, str):
+        bounded = scoring == "neg_brier_score"
+        return not bounded and (scoring.startswith("neg_") or "likelihood" in scoring)
+    return "greater_is_better=False" in repr(scoring)
+
+
+def make_tradeoff_scorer(
+    scoring: Any = None,
+    measure: str = "adjusted_region",
+    *,
+    weight: float = 0.5,
+    n_resamples: int = 4,
+    random_state: Any = 0,
+    measure_params: Mapping[str, Any] | None = None,
+) -> TradeoffScorer:
+    """Make one scorer of performance and stability, for searches that take one score.
+
+    The score is ``(1 − weight) · performance + weight · stability``. It warns if
+    either part is unbounded, as a negated error is.
+
+    Parameters
+    ----------
+    scoring : str or callable, default=None
+        The performance score. None means the estimator's own ``score``.
+    measure : str, default="adjusted_region"
+        As in :func:`make_stability_scorer`.
+    weight : float, default=0.5
+        The share of stability, from 0 to 1.
+    n_resamples : int, default=4
+        As in :func:`make_stability_scorer`.
+    random_state : int, RandomState or None, default=0
+        As in :func:`make_stability_scorer`.
+    measure_params : dict, default=None
+        As in :func:`make_stability_scorer`.
+
+    Returns
+    -------
+    scorer : callable
+        Called as ``scorer(estimator, X, y, sample_weight=None)``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab.model_selection import make_tradeoff_scorer
+    >>> search = GridSearchCV(
+    ...     DecisionTreeClassifier(random_state=0),
+    ...     {"max_depth": [1, 2]},
+    ...     scoring=make_tradeoff_scorer("accuracy", weight=0.2),
+    ... )
+    >>> search.fit(*load_iris(return_X_y=True)).best_params_
+    {'max_depth': 2}
+    """
+    check_number(weight, "weight", 0, 1, "both")
+    if scoring is not None:
+        if not isinstance(scoring, str) and not callable(scoring):
+            raise TypeError(f"scoring must be one name or one scorer; got {scoring!r}.")
+        check_scoring(scoring=scoring)
+    stability = StabilityScorer(measure, n_resamples, random_state, measure_params)
+    for part, unbounded in [
+        (f"scoring={scoring!r}", _is_loss(scoring)),
+        (f"measure={measure!r}", not get_measure(measure).bounded),
+    ]:
+        if unbounded:
+            warnings.warn(f"{part} is unbounded, {_ADVICE}", UserWarning, stacklevel=2)
+    return TradeoffScorer(scoring, stability, float(weight))

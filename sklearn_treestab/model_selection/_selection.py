@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from sklearn_treestab._data import Array
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._validation import check_number
 
 
 class MostStableWithin(str):
@@ -63,14 +63,8 @@ class MostStableWithin(str):
                 raise TypeError(
                     f"{name} must be a key of the search's scoring; got {key!r}."
                 )
-        for name, size in (
-            ("n_se", n_se),
-            ("tolerance", 0 if tolerance is None else tolerance),
-        ):
-            if not isinstance(size, Real) or not 0 <= size < np.inf:
-                raise ValueError(
-                    f"{name} must be a finite number, 0 or more; got {size!r}."
-                )
+        check_number(n_se, "n_se")
+        check_number(0 if tolerance is None else tolerance, "tolerance")
         rule = super().__new__(cls, performance)
         rule.performance, rule.stability = str(performance), stability
         rule.n_se, rule.tolerance = n_se, tolerance

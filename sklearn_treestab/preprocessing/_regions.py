@@ -1,8 +1,11 @@
-"""Transformers from trees to the regions that their leaves cut out."""
+"""Transformers from trees to the regions that their leaves mark out."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,13 +17,19 @@ from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_treestab._data import Array, require_rows, writable
-from sklearn_treestab._params import make_router, routing_enabled
-from sklearn_treestab._wrapper import Wrapper
-from sklearn_treestab.preprocessing._catalogue import Catalogue
-from sklearn_treestab.tree._registry import require_reader
+from sklearn_treestab.tree._export import leaf_conditions
+from sklearn_treestab.tree._nodes import find_ids
+from sklearn_treestab.tree._readers import require_reader
+from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.tree._unwrap import require_fitted, unwrap
 from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import (
+    columns_with_missing,
+    writable,
+)
+from sklearn_treestab.utils._estimators import Wrapper, make_router, routing_enabled
+from sklearn_treestab.utils._validation import require_rows
 
 _Self = TypeVar("_Self", bound="_RegionTransformer")
 
@@ -119,7 +128,7 @@ class RegionPartitioner(_RegionTransformer):
     regions_ : dict of columns
         One row per leaf: ``tree``, ``region`` (the id that ``transform`` gives),
         ``rule``, ``size`` (how many of the rows given to ``fit`` it holds) and
-        ``prediction``. Behind a step with no way back, such as PCA, rules are in
+        ``prediction``. Behind a step with no inverse, such as PCA, rules are in
         that step's outputs.
     n_features_in_ : int
         The number of columns that the model takes.
@@ -264,3 +273,66 @@ class RegionEncoder(_RegionTransformer):
             name = f"tree{tree}: {rule}" if several else rule
             distinct[f"{name} (region {region})" if name in distinct else name] = None
         return np.array(list(distinct), dtype=object)
+
+
+class Catalogue:
+    """Every leaf of a model, tree by tree and from left to right.
+
+    Rules are written only when they are asked for, since a forest has very many.
+    """
+
+    def __init__(self, model: Any, X: Any) -> None:
+        self.model = model
+        view = ModelView(model, X, "estimator")
+        self.leaves = [member.leaf_list() for member in view.members()]
+        self.features_with_missing = columns_with_missing(X)
+        self.size = sum(map(len, self.leaves))
+        self.counts = np.bincount(self.locate(view.leaves()).ravel(), None, self.size)
+
+    def locate(self, ids: Array) -> Array:
+        """Turn leaf ids into rows of the table, with one column per tree."""
+        rows = np.empty((len(ids), len(self.leaves)), dtype=np.intp)
+        ids, start = ids.reshape(rows.shape), 0
+        for tree, leaves in enumerate(self.leaves):
+            rows[:, tree] = start + find_ids(leaves, ids[:, tree])
+            start += len(leaves)
+        return rows
+
+    def rules(self, feature_names: tuple[str, ...] | None = None) -> list[str]:
+        """Describe each leaf, as close to the user's columns as is possible."""
+        members = ModelView(self.model).members()
+        return [
+            rule
+            for member, leaves in zip(members, self.leaves, strict=True)
+            for rule in self._describe(member, leaves, feature_names)
+        ]
+
+    def _describe(
+        self, member: ModelView, leaves: Array, names: tuple[str, ...] | None
+    ) -> list[str]:
+        with suppress(UnreadableTreeError):
+            nodes = member.nodes(splits_only=True)
+            if names is not None:
+                nodes = replace(nodes, feature_names=names)
+            return leaf_conditions(
+                nodes, nodes.features_with_missing | self.features_with_missing
+            )
+        with suppress(UnreadableTreeError):
+            return leaf_conditions(member.nodes_after_steps())
+        return [f"region {leaf}" for leaf in leaves]
+
+    @cached_property
+    def table(self) -> dict[str, Any]:
+        members = ModelView(self.model).members()
+        predictions = np.concatenate(
+            [m.predictions_at(ids) for m, ids in zip(members, self.leaves, strict=True)]
+        )
+        return {
+            "tree": np.repeat(range(len(members)), [len(ids) for ids in self.leaves]),
+            "region": np.concatenate(self.leaves),
+            "rule": np.array(self.rules(), dtype=object),
+            "size": self.counts,
+            "prediction": predictions
+            if predictions.ndim == 1
+            else predictions.tolist(),
+        }

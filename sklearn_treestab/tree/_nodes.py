@@ -3,42 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from sklearn_treestab._data import Array
-
-Branches: TypeAlias = tuple[tuple[Any, ...], ...]
+from sklearn_treestab.utils import Array
 
 LEAF = -1
 NO_ROUTE = -1
 
+Branches: TypeAlias = tuple[tuple[Any, ...], ...]
 
-@dataclass(frozen=True, eq=False)
+
+#: What a leaf holds in the arrays that describe splits.
+_AT_LEAVES = {"feature": LEAF, "missing": NO_ROUTE, "unseen": NO_ROUTE, "resolution": 0}
+_NAN_AT_LEAVES = dict.fromkeys(("threshold", "bound", "sentinel"), np.nan)
+#: The other arrays with one entry per node.
+_OF_ANY_NODE = (
+    *("value", "weight", "ids", "probabilities"),
+    *("n_rows", "n_effective", "observed", "variance"),
+)
+#: What JSON format 1 lacks. Two trees are compared on these only if both hold them.
+_OPTIONAL = (*_OF_ANY_NODE[3:], "learner", "decision_threshold", "gains")
+#: What changes neither a prediction nor a rule's meaning.
+_NOT_COMPARED = ("features_with_missing", "next_id")
+
+
+@dataclass(eq=False)
 class Nodes:
-    """A tree's nodes in preorder, one array entry each. Arrays are read-only.
+    """A tree's nodes in preorder, one array entry each. It is never changed.
 
     A *branch* is the position of a child among its siblings. Build instances with
-    :func:`make_nodes`.
+    :func:`make_nodes`, and variants with :func:`dataclasses.replace`. Pickles of
+    release 0.1.0 pass the fields by position, so new ones go last.
     """
 
     #: Index of the parent; -1 at the root.
     parent: Array
     #: Index into ``feature_names``; ``LEAF`` at leaves.
     feature: Array
-    #: The cut of a numeric test as its model states it; NaN at other nodes.
+    #: The threshold of a numeric split as its model states it; NaN at other nodes.
     threshold: Array
     #: The largest float64 that takes branch 0. It differs from ``threshold`` where
     #: the model rounds its input before it compares.
     bound: Array
     #: How far from ``bound`` the model's rounding reaches. Only printing uses it.
     resolution: Array
-    #: A number that a numeric test takes for missing; NaN if there is none.
+    #: A number that a numeric split takes for missing; NaN if there is none.
     sentinel: Array
-    #: For each categorical test, the categories of each branch.
+    #: For each categorical split, the categories of each branch.
     branches: Mapping[int, Branches]
     #: The branch of missing values, or ``NO_ROUTE``.
     missing: Array
@@ -58,29 +73,58 @@ class Nodes:
     #: Whether ``feature_names`` lists every column of the data, in order.
     complete: bool
     #: Features for which the model is known to expect missing values.
-    gappy: frozenset[int]
+    features_with_missing: frozenset[int]
     #: Whether entries that a sparse matrix leaves out are missing, rather than 0.
-    sparse_gaps: bool = False
+    sparse_missing: bool = False
     #: Whether one-category branches stand in their feature's order of categories.
     #: Behind an encoder they stand in the order of their codes.
     ordered_branches: bool = True
 
+    #: The model's own output, of shape (n_nodes, n_classes). Class weights and
+    #: calibration move it, so it is no observed rate.
+    probabilities: Array | None = None
+    #: The number of rows that reached the node, and their effective number (Kish).
+    n_rows: Array | None = None
+    n_effective: Array | None = None
+    #: Those rows' class rates, (n_nodes, n_classes), or their mean, (n_nodes, 1).
+    #: Sample weights count, and class weights do not. NaN where there is no row.
+    observed: Array | None = None
+    #: The variance of a regression target among those rows.
+    variance: Array | None = None
+    #: The learner's ``name`` and limits, as plain JSON values.
+    learner: Mapping[str, Any] = field(default_factory=dict)
+    #: The position of the positive class, and the probability from which it wins.
+    decision_threshold: tuple[int, float] | None = None
+    #: The first id that neither this tree nor an earlier version of it has used.
+    next_id: int = 0
+    #: For each split that has a record, its gain in each past period.
+    gains: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
+
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if isinstance(array := getattr(self, field.name), np.ndarray):
-                array.flags.writeable = False
+        self.next_id = max(self.next_id, int(self.ids.max()) + 1)
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Going through __init__ makes the unpickled arrays read-only again.
-        return Nodes, tuple(getattr(self, field.name) for field in fields(self))
+        return Nodes, tuple(self.state().values())
 
     def __len__(self) -> int:
         return len(self.parent)
 
+    def state(self) -> dict[str, Any]:
+        """Return the fields by name."""
+        return {one.name: getattr(self, one.name) for one in fields(self)}
+
     def same_as(self, other: Nodes) -> bool:
-        """Say whether every field is equal."""
-        for field in fields(self):
-            mine, theirs = getattr(self, field.name), getattr(other, field.name)
+        """Say whether all that both trees hold is equal."""
+        for name, mine in self.state().items():
+            theirs = getattr(other, name)
+            if name in _NOT_COMPARED or (
+                name in _OPTIONAL and (_is_unknown(mine) or _is_unknown(theirs))
+            ):
+                continue
             if isinstance(mine, np.ndarray) and isinstance(theirs, np.ndarray):
                 floats = mine.dtype.kind == theirs.dtype.kind == "f"
                 if not np.array_equal(mine, theirs, equal_nan=floats):
@@ -110,11 +154,25 @@ class Nodes:
 
     @cached_property
     def depths(self) -> Array:
-        """The number of tests above each node."""
+        """The number of splits above each node."""
         depths = [0]
         for parent in self.parent[1:].tolist():
             depths.append(depths[parent] + 1)
         return np.array(depths)
+
+    @cached_property
+    def ends(self) -> Array:
+        """The position just past each node's subtree."""
+        ends, parents = list(range(1, len(self) + 1)), self.parent.tolist()
+        for node in range(len(self) - 1, 0, -1):
+            ends[parents[node]] = max(ends[parents[node]], ends[node])
+        return np.array(ends)
+
+    @cached_property
+    def levels(self) -> list[Array]:
+        """The nodes of each depth below the root, from the top down."""
+        starts = np.cumsum(np.bincount(self.depths))[:-1]
+        return np.split(np.argsort(self.depths, kind="stable"), starts)[1:]
 
     @cached_property
     def leaves(self) -> Array:
@@ -122,7 +180,7 @@ class Nodes:
         return np.flatnonzero(self.feature == LEAF)
 
     @cached_property
-    def tests(self) -> Array:
+    def splits(self) -> Array:
         """The nodes that are not leaves."""
         return np.flatnonzero(self.feature != LEAF)
 
@@ -130,17 +188,71 @@ class Nodes:
         """Return a node's children in order."""
         return self.child_list[self.child_start[node] : self.child_start[node + 1]]
 
+    def positions(self, leaf_ids: Array) -> Array:
+        """Return the position in preorder of the leaf with each of these ids."""
+        return self.leaves[find_ids(self.ids[self.leaves], leaf_ids)]
+
+    def subtree_sums(self, values: Array) -> Array:
+        """Add to each node's values those of all the nodes below it."""
+        sums = np.array(values)
+        for level in reversed(self.levels):
+            np.add.at(sums, self.parent[level], sums[level])
+        return sums
+
+    def pruned(self, new_leaves: Array) -> Nodes:
+        """Turn the marked nodes into leaves, and drop what lies below them."""
+        tops = np.flatnonzero(new_leaves & (self.feature != LEAF))
+        if not len(tops):
+            return self
+        opened = np.bincount(tops + 1, minlength=len(self) + 1)
+        closed = np.bincount(self.ends[tops], minlength=len(self) + 1)
+        kept = np.cumsum(opened - closed)[:-1] == 0
+        places, splits = np.cumsum(kept) - 1, kept & ~new_leaves
+
+        arrays: dict[str, Any] = {
+            name: np.where(splits, getattr(self, name), blank)[kept]
+            for name, blank in (_AT_LEAVES | _NAN_AT_LEAVES).items()
+        }
+        for name in _OF_ANY_NODE:
+            if (array := getattr(self, name)) is not None:
+                arrays[name] = array[kept]
+        for name in ("branches", "gains"):
+            entries = getattr(self, name).items()
+            arrays[name] = {int(places[at]): one for at, one in entries if splits[at]}
+        # LightGBM counts its splits and its leaves apart, so their ids can collide.
+        tops = tops[kept[tops]]
+        taken = places[tops[np.isin(self.ids[tops], self.ids[self.leaves])]]
+        arrays["ids"][taken] = self.next_id + np.arange(len(taken))
+        parent = np.append(-1, places[self.parent[kept][1:]])
+        return replace(self, parent=parent.astype(np.intp), **arrays)
+
     def heaviest_branches(self) -> Array:
-        """Return each test's heaviest branch. The last one wins a tie."""
+        """Return each split's heaviest branch. The last one wins a tie."""
         heaviest = np.full(len(self), NO_ROUTE, dtype=np.intp)
         ranked = np.lexsort((self.weight[1:], self.parent[1:])) + 1
-        heaviest[self.tests] = self.branch[ranked[self.child_start[self.tests + 1] - 1]]
+        heaviest[self.splits] = self.branch[
+            ranked[self.child_start[self.splits + 1] - 1]
+        ]
         return heaviest
 
     def predictions(self, nodes: Any) -> Array:
         """Return the labels or the numbers that ``nodes`` predict."""
         values = self.value[nodes]
         return values if self.classes is None else self.classes[values]
+
+
+def _is_unknown(value: Any) -> bool:
+    return value is None or (isinstance(value, Mapping) and not value)
+
+
+def find_ids(known: Array, ids: Array) -> Array:
+    """Return where each of ``ids`` stands among the distinct ids ``known``."""
+    if known.max() < 4 * (len(known) + np.size(ids)):  # a table beats a search
+        places = np.zeros(known.max() + 1, dtype=np.intp)
+        places[known] = np.arange(len(known))
+        return places[ids]
+    order = np.argsort(known)
+    return order[np.searchsorted(known[order], ids)]
 
 
 def make_nodes(
@@ -161,12 +273,14 @@ def make_nodes(
     ids: Any = None,
     named: bool = True,
     complete: bool = True,
-    gappy: Any = (),
+    features_with_missing: Any = (),
+    **others: Any,
 ) -> Nodes:
     """Copy preorder sequences into :class:`Nodes`, and fill in what is left out.
 
-    By default cuts are exact, missing values take the heaviest branch, unlisted
-    categories follow the missing values, and ids count the nodes.
+    By default thresholds are exact, missing values take the heaviest branch, unlisted
+    categories follow the missing values, and ids count the nodes. The ``others``
+    are further fields, which are taken as they are.
     """
 
     def floats(given: Any, default: Any) -> Array:
@@ -195,15 +309,16 @@ def make_nodes(
         classes=None if classes is None else np.array(classes),
         named=bool(named),
         complete=bool(complete),
-        gappy=frozenset(map(int, gappy)),
+        features_with_missing=frozenset(map(int, features_with_missing)),
+        **others,
     )
-    is_test = nodes.feature != LEAF
-    is_categorical = is_test & np.isnan(nodes.threshold)
+    is_split = nodes.feature != LEAF
+    is_categorical = is_split & np.isnan(nodes.threshold)
     missing = nodes.heaviest_branches() if missing is None else integers(missing)
     unseen = missing if unseen is None else integers(unseen)
     return replace(
         nodes,
-        missing=np.where(is_test, missing, NO_ROUTE),
+        missing=np.where(is_split, missing, NO_ROUTE),
         unseen=np.where(is_categorical, unseen, NO_ROUTE),
     )
 
@@ -227,16 +342,21 @@ def binary_preorder(left: Any, right: Any) -> tuple[Array, Array]:
 
 
 def float32_bounds(threshold: Array) -> tuple[Array, Array]:
-    """Return ``bound`` and ``resolution`` for tests of ``float32(x) <= threshold``."""
+    """Return ``bound`` and ``resolution`` for splits of ``float32(x) <= threshold``."""
     with np.errstate(over="ignore", invalid="ignore"):
         below = threshold.astype(np.float32)
         below = np.where(
             below > threshold, np.nextafter(below, np.float32(-np.inf)), below
         )
-        gap = np.nextafter(below, np.float32(np.inf)).astype(np.float64) - below
+        spacing = np.nextafter(below, np.float32(np.inf)).astype(np.float64) - below
         # The midpoint itself rounds to whichever neighbour is even.
-        middle = below + gap / 2
+        middle = below + spacing / 2
         rounds_down = middle.astype(np.float32) == below
         bound = np.where(rounds_down, middle, np.nextafter(middle, -np.inf))
-    usable = np.isfinite(gap)
-    return np.where(usable, bound, threshold), np.where(usable, gap, 0.0)
+    usable = np.isfinite(spacing)
+    return np.where(usable, bound, threshold), np.where(usable, spacing, 0.0)
+
+
+def top_of(nodes: Nodes, max_depth: int | None) -> Nodes:
+    """Turn the nodes at ``max_depth`` into leaves."""
+    return nodes if max_depth is None else nodes.pruned(nodes.depths == max_depth)

@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sklearn_treestab._data import Array
-from sklearn_treestab.tree._conditions import format_prediction
-from sklearn_treestab.tree._json import read_json, write_json
-from sklearn_treestab.tree._nested import read_nested, write_nested
+from sklearn_treestab.tree._export import format_prediction, leaf_conditions, outline
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._routing import route
-from sklearn_treestab.tree._text import leaf_conditions, outline
+from sklearn_treestab.tree._predict import route
+from sklearn_treestab.tree._serialize import (
+    read_json,
+    read_nested,
+    write_json,
+    write_nested,
+)
+from sklearn_treestab.utils import Array
 
 
 class Tree:
     """An immutable decision tree, whichever library grew it.
 
     Get one from :func:`as_tree`, :func:`as_trees`, :meth:`from_nested` or
-    :meth:`from_json`; the constructor is not public. A test is a numeric cut, or
+    :meth:`from_json`; the constructor is not public. A split is a numeric threshold, or
     a split of categories into any number of branches. ``print(tree)`` shows one
     line per branch, with each leaf's prediction and training weight.
 
@@ -53,8 +56,11 @@ class Tree:
     def __setattr__(self, name: str, value: Any) -> None:
         raise AttributeError("A Tree is immutable.")
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Tree, (self._nodes,)
+    def __getstate__(self) -> dict[str, Any]:
+        return self._nodes.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        object.__setattr__(self, "_nodes", Nodes(**state))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tree) and self._nodes.same_as(other._nodes)
@@ -72,7 +78,7 @@ class Tree:
 
     @property
     def n_nodes(self) -> int:
-        """The number of tests and leaves."""
+        """The number of splits and leaves."""
         return len(self._nodes)
 
     @property
@@ -82,7 +88,7 @@ class Tree:
 
     @property
     def depth(self) -> int:
-        """The number of tests on the longest path."""
+        """The number of splits on the longest path."""
         return int(self._nodes.depths.max())
 
     @property
@@ -127,10 +133,35 @@ class Tree:
         """
         return self._nodes.predictions(route(self._nodes, X))
 
+    def predict_proba(self, X: Any) -> Array:
+        """Return the model's class probabilities in the leaf that each row reaches.
+
+        Class weights and calibration move these away from the observed rates.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+            Rows, as for :meth:`apply`.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_rows, n_classes)
+            One column for each of :attr:`classes`.
+        """
+        if self._nodes.classes is None:
+            raise ValueError("A regression tree has no probabilities. Use predict.")
+        if self._nodes.probabilities is None:
+            raise ValueError(
+                "This tree holds labels but no probabilities: it was stored in JSON "
+                "format 1 or by release 0.1.0, or built from nested labels. Read it "
+                "from its model again, and store it anew."
+            )
+        return self._nodes.probabilities[route(self._nodes, X)]
+
     def rules(self, *, show_missing: bool | None = None) -> list[str]:
         """Write one rule per leaf, from left to right.
 
-        The tests on a path are merged into one interval, or one set of
+        The splits on a path are merged into one interval, or one set of
         categories, per feature.
 
         Parameters
@@ -139,7 +170,7 @@ class Tree:
             Whether rules say where missing values go. By default they do for the
             features where the model shows that it expects them. A scikit-learn
             tree that sends all of a feature's missing values to the larger child
-            leaves no sign of having seen any, so pass True if the data has gaps.
+            leaves no sign of having seen any, so pass True if the data has any.
 
         Returns
         -------
@@ -171,8 +202,8 @@ class Tree:
         Parameters
         ----------
         spec : dict
-            The root. A node is a numeric test ``{"feature": name, "threshold": x,
-            "children": [at_most_x, above_x]}``, a categorical test ``{"feature":
+            The root. A node is a numeric split ``{"feature": name, "threshold": x,
+            "children": [at_most_x, above_x]}``, a categorical split ``{"feature":
             name, "branches": [[category, ...], ...], "children": [...]}``, or a
             leaf ``{"label": label, "weight": w}``. A regression leaf has ``"value"``
             in place of ``"label"``. Missing values and unlisted categories take the

@@ -13,8 +13,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_treestab._data import Array
-from sklearn_treestab.tree._registry import find_reader
+from sklearn_treestab.tree._readers import find_reader
+from sklearn_treestab.utils import Array
 
 
 @dataclass(frozen=True)

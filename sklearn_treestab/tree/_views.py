@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from sklearn_treestab._data import Array
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._pipeline import in_ensemble_columns, trace_back
-from sklearn_treestab.tree._reader import Member, UnreadableTreeError
-from sklearn_treestab.tree._registry import find_reader, require_reader
-from sklearn_treestab.tree._sklearn import DecisionTreeReader
+from sklearn_treestab.tree._pipeline._trace import in_ensemble_columns, trace_back
+from sklearn_treestab.tree._readers import find_reader, require_reader
+from sklearn_treestab.tree._readers._protocol import Member, UnreadableTreeError
+from sklearn_treestab.tree._readers._sklearn import DecisionTreeReader
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.utils import Array
 
 
 @dataclass(frozen=True)
@@ -78,17 +78,17 @@ class ModelView:
         classes = np.asarray(self.parts.core.classes_)
         return classes, np.asarray(self.model.predict_proba(self.X))
 
-    def nodes(self, *, tests_only: bool = False) -> Nodes:
+    def nodes(self, *, splits_only: bool = False) -> Nodes:
         """Return the tree in the user's columns and units.
 
-        With ``tests_only``, the caller promises to ignore its predictions.
+        With ``splits_only``, the caller promises to ignore its predictions.
         """
-        nodes = self._core_nodes(tests_only)
-        return self._in_user_terms(nodes, restore_target=not tests_only)
+        nodes = self._core_nodes(splits_only)
+        return self._in_user_terms(nodes, restore_target=not splits_only)
 
     def nodes_after_steps(self) -> Nodes:
-        """Return the tests alone, in the outputs of the last step before the core."""
-        return self._with_step_names(self._core_nodes(tests_only=True))
+        """Return the splits alone, in the outputs of the last step before the core."""
+        return self._with_step_names(self._core_nodes(splits_only=True))
 
     def leaf_list(self) -> Array:
         """Return the ids of a single tree's leaves, from left to right."""
@@ -137,7 +137,7 @@ class ModelView:
         if not self.parts.steps and (reader := find_reader(self.parts.core)):
             reader.check_columns(self.parts.core, self.X)
 
-    def _core_nodes(self, tests_only: bool) -> Nodes:
+    def _core_nodes(self, splits_only: bool) -> Nodes:
         core = self.parts.core
         reader = require_reader(core, self.name)
         if reader.kind != "tree":
@@ -146,7 +146,7 @@ class ModelView:
                 f"{self.name} is or ends in {type(core).__name__}, which is not a "
                 f"single tree. Use {way_out} for this {reader.kind}."
             )
-        if tests_only and isinstance(reader, DecisionTreeReader):
+        if splits_only and isinstance(reader, DecisionTreeReader):
             return reader.first_output(core)
         return reader.nodes(core)
 
@@ -200,21 +200,21 @@ class _MemberView(ModelView):
             probabilities = reader.probabilities_at(self.model, self.leaves())
         return self._decode(classes), probabilities
 
-    def nodes(self, *, tests_only: bool = False) -> Nodes:
-        nodes = self._in_ensemble_columns(tests_only)
-        if nodes.classes is not None and not tests_only:
+    def nodes(self, *, splits_only: bool = False) -> Nodes:
+        nodes = self._in_ensemble_columns(splits_only)
+        if nodes.classes is not None and not splits_only:
             nodes = replace(nodes, classes=np.array(self._decode(nodes.classes)))
-        restore = self.member.predicts_target and not tests_only
+        restore = self.member.predicts_target and not splits_only
         return self.owner._in_user_terms(nodes, restore)
 
     def nodes_after_steps(self) -> Nodes:
-        return self.owner._with_step_names(self._in_ensemble_columns(tests_only=True))
+        return self.owner._with_step_names(self._in_ensemble_columns(splits_only=True))
 
     def predictions_at(self, leaves: Array) -> Array:
         return self._decode(super().predictions_at(leaves))
 
-    def _in_ensemble_columns(self, tests_only: bool) -> Nodes:
-        nodes = super().nodes(tests_only=tests_only)
+    def _in_ensemble_columns(self, splits_only: bool) -> Nodes:
+        nodes = super().nodes(splits_only=splits_only)
         if isinstance(self.model, Tree):  # the reader has already named its columns
             return nodes
         return in_ensemble_columns(nodes, self.owner.parts.core, self.member.columns)

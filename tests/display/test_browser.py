@@ -1,4 +1,4 @@
-"""The report in headless Chromium. TREESTAB_REQUIRE_BROWSER turns skips into errors."""
+"""The report in headless Chromium."""
 
 import importlib.util
 import os
@@ -8,6 +8,7 @@ import pytest
 
 from sklearn_treestab.display import stability_report
 from tests.display.common import LABELS, NAMES
+from tests.skipping import require
 
 pytestmark = pytest.mark.slow
 
@@ -44,9 +45,8 @@ MEASURE = """() => {
 @pytest.fixture(scope="module")
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None or importlib.util.find_spec("playwright") is None:
-        give_up = pytest.fail if os.getenv("TREESTAB_REQUIRE_BROWSER") else pytest.skip
-        give_up("needs chromium on PATH, and the Python package playwright")
+    found = path and importlib.util.find_spec("playwright")
+    require(found, "needs chromium on PATH, and the Python package playwright")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:

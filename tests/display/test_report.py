@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import StabilityCV
 from sklearn_treestab.display import stability_report
-from sklearn_treestab.display._html import numbers
+from sklearn_treestab.display._report._html import numbers
 from sklearn_treestab.inspection import rule_stability, split_stability
 from tests.display.common import LABELS, NAMES
 from tests.inspection.common import Fragile, evaluate, planted, tree

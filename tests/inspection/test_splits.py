@@ -11,25 +11,23 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import Tree, as_tree
-from sklearn_treestab.inspection import _matching, feature_usage, split_stability
+from sklearn_treestab.inspection import _splits, feature_usage, split_stability
 from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.model_selection import Bootstrap
-from sklearn_treestab.tree._routing import route
+from sklearn_treestab.tree._predict import route
 from tests.inspection.common import evaluate, planted, tree
 from tests.trees import chain, cut, grid, leaf, mixed_frame, specs
 
 
 def matches(a, b, X, weights=None, min_similarity=0.7, min_rows=5):
     weights = np.ones(len(X)) if weights is None else weights
-    own, other = (
-        _matching.Routed(t._nodes, route(t._nodes, X), weights) for t in (a, b)
-    )
-    return _matching.match_tests(own, other, min_similarity, min_rows)
+    own, other = (_splits.Routed(t._nodes, route(t._nodes, X), weights) for t in (a, b))
+    return _splits.match_splits(own, other, min_similarity, min_rows)
 
 
 def branches_taken(nodes, X):
     """For each test, each row's branch there, or -1."""
-    taken = {test: np.full(len(X), -1) for test in nodes.tests}
+    taken = {test: np.full(len(X), -1) for test in nodes.splits}
     for row, node in enumerate(route(nodes, X)):
         while node:
             taken[nodes.parent[node]][row] = nodes.branch[node]
@@ -95,11 +93,11 @@ def test_matching_follows_its_definition(a, b, weighted, min_similarity, min_row
 
 @pytest.mark.parametrize("seed", range(3))
 def test_matching_of_grown_trees_in_blocks(seed, monkeypatch):
-    monkeypatch.setattr(_matching, "_ENTRIES_AT_ONCE", 200)
+    monkeypatch.setattr(_splits, "_ENTRIES_AT_ONCE", 200)
     rng = np.random.default_rng(seed)
     X, y = rng.random((150, 2)), rng.integers(2, size=150)
     a, b = as_tree(tree().fit(X, y)), as_tree(tree().fit(X[:110], y[:110]))
-    got = assert_as_defined(a, b, X, np.ones(150), 0.5, 2)[a._nodes.tests]
+    got = assert_as_defined(a, b, X, np.ones(150), 0.5, 2)[a._nodes.splits]
     assert (got >= 0).any()
     assert (got < 0).any()
 
@@ -120,7 +118,7 @@ def test_a_tree_gets_three_tries():
 def test_depth_beyond_the_recursion_limit():
     deep = Tree.from_nested(chain(1100))
     got = matches(deep, deep, pd.DataFrame({"x0": np.arange(1, 1102.0)}))
-    assert np.array_equal(got[deep._nodes.tests], deep._nodes.tests)
+    assert np.array_equal(got[deep._nodes.splits], deep._nodes.splits)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binom
 
 from sklearn_treestab.learners import C45Classifier
-from sklearn_treestab.learners._c45_pruning import Pruner
+from sklearn_treestab.learners._c45._grower import Pruner
 from sklearn_treestab.tree import as_tree
 from tests.learners.data import from_counts, mixed_data
 

@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import sklearn_treestab
-from sklearn_treestab.learners import C45Classifier, _fitted
-from sklearn_treestab.learners._c45_growth import Grower
-from sklearn_treestab.learners._c45_pruning import Pruner
-from sklearn_treestab.learners._rows import Rows
+from sklearn_treestab.learners import C45Classifier, _base
+from sklearn_treestab.learners._c45._grower import Grower, Pruner
+from sklearn_treestab.learners._c45._node_rows import Rows
 from sklearn_treestab.learners._training import prepare
 from sklearn_treestab.tree import as_tree
 from tests.learners.data import mixed_data
@@ -83,7 +82,7 @@ def test_blocks_of_gappy_rows_give_the_same_probabilities(monkeypatch):
     X, y = mixed_data(0, gaps=0.2)
     model = C45Classifier().fit(X, y)
     expected = model.predict_proba(X)
-    monkeypatch.setattr(_fitted, "_PATHS_AT_ONCE", 7 * model.get_n_leaves())
+    monkeypatch.setattr(_base, "_PATHS_AT_ONCE", 7 * model.get_n_leaves())
     np.testing.assert_array_equal(model.predict_proba(X), expected)
 
 
@@ -99,7 +98,7 @@ def test_signals_are_handled_while_a_tree_is_pruned():
     data = prepare(x[:, None], x // 40 % 2, None, ["x"], set())
     grower = Grower(data, 2)
     grower.grow(np.inf)
-    pruner = Pruner(grower.rows, grower.tests, 0.25, True)
+    pruner = Pruner(grower.rows, grower.splits, 0.25, True)
     callers = []
     previous = signal.signal(
         signal.SIGVTALRM, lambda _, frame: callers.append(frame.f_code.co_name)

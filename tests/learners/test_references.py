@@ -9,6 +9,7 @@ from benchmarks import learners_drivers as drivers
 from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
 from sklearn_treestab.tree import as_tree
 from tests.learners.data import declared_proba, mixed_data
+from tests.skipping import require
 
 pytestmark = pytest.mark.slow
 
@@ -102,8 +103,7 @@ def test_ctree_gives_rs_partitions_except_for_exact_ties(uci):
 
 def agreements(program, cases, n_fresh):
     """Say, for each model and its options, whether the program predicts the same."""
-    if not drivers.installed(program):
-        pytest.skip(f"{program} is not installed")
+    require(drivers.installed(program), f"{program} is not installed")
     jobs = []
     for seed, (model, options) in enumerate(cases):
         X, y = mixed_data(seed, 400, gaps=seed % 3 * 0.1, n_classes=2 + seed % 5)

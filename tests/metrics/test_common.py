@@ -1,5 +1,7 @@
 """Laws that every measure of pairs in the table must obey."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,7 +10,7 @@ from sklearn.datasets import make_classification
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_treestab import pairwise_stability
-from sklearn_treestab.metrics._measures import MEASURES
+from sklearn_treestab.metrics._registry import MEASURES
 
 X, Y = make_classification(90, 6, n_informative=4, n_classes=3, random_state=0)
 REFERENCE = DecisionTreeClassifier(random_state=0).fit(X, Y)
@@ -98,6 +100,6 @@ def test_containers_agree_and_are_left_alone(measure, container):
         for depth in (1, 3)
     ]
     plain = [type(model)(**model.get_params()).fit(X, Y) for model in models]
-    before = X.copy()
+    before = pickle.dumps(rows)
     assert matrix(measure, models, rows) == close(matrix(measure, plain))
-    assert np.array_equal(X, before)
+    assert pickle.dumps(rows) == before

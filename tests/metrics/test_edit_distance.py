@@ -22,7 +22,8 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import Tree, as_tree, pairwise_stability, region_compatibility
-from sklearn_treestab.metrics import _alignment, tree_edit_distance
+from sklearn_treestab.metrics import tree_edit_distance
+from sklearn_treestab.metrics._structure import _edit_distance
 from tests.metrics.structure import (
     RANGES,
     apted_distance,
@@ -74,7 +75,7 @@ def test_larger_trees_of_any_lean_in_short_steps(leans, monkeypatch):
     a, b = random_spec(rng, 25, leans[0]), random_spec(rng, 33, leans[1])
     whole = distance(a, b)
     assert whole == close(apted_distance(a, b))
-    monkeypatch.setattr(_alignment, "_STEPS_AT_ONCE", 1)
+    monkeypatch.setattr(_edit_distance, "_STEPS_AT_ONCE", 1)
     assert distance(a, b) == whole
 
 
@@ -268,7 +269,7 @@ def test_a_tree_can_be_compared_again_in_other_ways():
 
 
 def test_threads_give_the_same_matrix(monkeypatch):
-    monkeypatch.setattr(_alignment, "_STEPS_FOR_THREADS", 0)
+    monkeypatch.setattr(_edit_distance, "_STEPS_FOR_THREADS", 0)
     forest = RandomForestClassifier(8, random_state=0).fit(X, Y)
     one, two = (
         pairwise_stability(forest, X, measure="edit_distance", n_jobs=n) for n in (1, 2)
@@ -313,14 +314,18 @@ def test_the_default_limit_admits_fitted_trees_of_5000_nodes(monkeypatch):
     def started(*_):
         raise InterruptedError
 
-    monkeypatch.setattr(_alignment, "search", started)
+    monkeypatch.setattr(_edit_distance, "search", started)
     with pytest.raises(InterruptedError):
         tree_edit_distance(model, model, rows)
 
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_ends_a_run_of_hours(n_jobs, monkeypatch):
-    search, once, ended = _alignment.search, threading.Lock(), threading.Semaphore(0)
+    search, once, ended = (
+        _edit_distance.search,
+        threading.Lock(),
+        threading.Semaphore(0),
+    )
 
     def watched(*args):
         if once.acquire(blocking=False):
@@ -330,7 +335,7 @@ def test_ctrl_c_ends_a_run_of_hours(n_jobs, monkeypatch):
         finally:
             ended.release()
 
-    monkeypatch.setattr(_alignment, "search", watched)
+    monkeypatch.setattr(_edit_distance, "search", watched)
     with pytest.raises(KeyboardInterrupt):
         pairwise_stability(
             [zigzag(2000)] * 3,

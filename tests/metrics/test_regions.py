@@ -59,7 +59,7 @@ def test_worked_adjusted_score():
 @given(case=brute.cases())
 def test_measures_equal_their_definitions_on_sets(max_cells, case):
     limits = {"_PIECE_ROWS": 3, "_MAX_CELLS": max_cells}
-    with mock.patch.multiple("sklearn_treestab.metrics._partitions", **limits):
+    with mock.patch.multiple("sklearn_treestab.metrics._contingency", **limits):
         check_against_sets(*case)
 
 

@@ -16,8 +16,8 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import Tree
 from sklearn_treestab.metrics import set_stability
-from sklearn_treestab.metrics._measures import MEASURES
-from sklearn_treestab.metrics._pairwise import sample_models
+from sklearn_treestab.metrics._pairwise import read_models
+from sklearn_treestab.metrics._registry import MEASURES
 from tests.trees import cut, leaf
 
 X, Y = make_classification(
@@ -87,7 +87,7 @@ def test_copies_of_a_perfect_model_are_best(measure):
 @every_measure
 def test_some_members_of_a_sample_are_a_set_of_their_own(measure):
     models, rows, _ = grow(0)
-    sample = sample_models(models, X, Y, MEASURES[measure], None, {}, None)
+    sample = read_models(models, X, Y, MEASURES[measure], None, {}, None)
     sample.held_out = [~np.isin(np.arange(len(Y)), one) for one in rows]
     for members in ([0, 1, 2, 4, 5], [1, 2, 3, 4], [0, 3], [0, 0, 1, 2, 3]):
         alone = value(measure, [models[k] for k in members], rows[members])

@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold, ShuffleSplit
 
 from sklearn_treestab import StabilityCV, compare_stability
 from sklearn_treestab.model_selection import stability_curve
-from sklearn_treestab.model_selection._significance import holm
+from sklearn_treestab.utils._statistics import holm
 from tests.model_selection.common import Spy, X, Y, tree
 
 LEARNERS = {"deep": tree(), "two": tree(max_depth=2), "three": tree(max_depth=3)}

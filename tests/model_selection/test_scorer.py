@@ -29,8 +29,8 @@ from sklearn_treestab import (
     make_stability_scorer,
     pairwise_stability,
 )
-from sklearn_treestab.metrics._measures import MEASURES
-from sklearn_treestab.model_selection import _clones, make_tradeoff_scorer
+from sklearn_treestab.metrics._registry import MEASURES
+from sklearn_treestab.model_selection import _refit, make_tradeoff_scorer
 from tests.model_selection.common import IRIS, Spy, X, Y, tree
 
 GRID = {"max_depth": [1, 2, None]}
@@ -71,7 +71,7 @@ def test_the_score_is_the_mean_against_clones_on_bootstraps_of_the_fold(fits):
     ids=lambda model: type(model).__name__,
 )
 def test_row_counts_are_scaled_in_any_model(model):
-    params = _clones._scaled_template(model.fit(X, Y), 30).get_params()
+    params = _refit._scaled_template(model.fit(X, Y), 30).get_params()
     assert [v for key, v in params.items() if key.endswith("min_samples_leaf")] == [4]
 
 
@@ -149,9 +149,9 @@ def test_shared_clones_are_never_stale_and_do_not_outlive_their_model():
     y[::2] = y[0]
     assert SCORER(model, X, y) == SCORER(tree(max_depth=2).fit(X, Y), X, y)
     gc.collect()
-    held = len(_clones._LATEST)
+    held = len(_refit._LATEST)
     del model
-    assert len(_clones._LATEST) == held - 1
+    assert len(_refit._LATEST) == held - 1
 
 
 def scores_by(tool, scoring, n_jobs):

@@ -172,5 +172,5 @@ def test_nothing_recurses_on_depth():
 def test_many_rows_are_routed_in_blocks(monkeypatch):
     tree, X = Tree.from_nested(chain(20)), np.arange(25.0)[:, None]
     whole = tree.apply(X)
-    monkeypatch.setattr("sklearn_treestab.tree._routing._CELLS_AT_ONCE", 7)
+    monkeypatch.setattr("sklearn_treestab.tree._predict._CELLS_AT_ONCE", 7)
     assert tree.apply(X).tolist() == whole.tolist()

@@ -1,0 +1,1 @@
+"""The Displays, which need matplotlib."""

@@ -1,0 +1,1 @@
+"""The edits between two trees: found, listed and replayed."""

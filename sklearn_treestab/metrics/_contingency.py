@@ -1,0 +1,348 @@
+"""Contingency tables of partitions: their cells, their sums, and the level of chance.
+
+Only the cells that are not zero are made, so time and memory are linear in rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.special import gammaln
+
+from sklearn_treestab.utils import Array
+
+#: Work on many pairs is done in blocks of about this many rows, to stay in cache.
+_BLOCK = 2**17
+_PIECE_ROWS = 2**16
+#: A table with more cells than this may need 64-bit keys, which sort slowly.
+_MAX_CELLS = 2**30
+_TABLE_CELLS = 2**15
+_SHUFFLED_ROWS = 100_000
+
+
+def blocks(pairs: Array, row_size: int) -> Iterator[tuple[int, Array, Array]]:
+    """Yield one model, a few of its partners, and those pairs' places in ``pairs``."""
+    order = np.argsort(pairs[:, 0], kind="stable")
+    step = max(1, _BLOCK // row_size)
+    for group in np.split(order, np.flatnonzero(np.diff(pairs[order, 0])) + 1):
+        for start in range(0, len(group), step):
+            places = group[start : start + step]
+            yield int(pairs[places[0], 0]), pairs[places, 1], places
+
+
+def rows_of(arrays: Sequence[Array], chosen: Array) -> Array:
+    """Stack the chosen arrays, without a copy where there is one."""
+    if len(chosen) == 1:
+        return arrays[chosen[0]][np.newaxis]
+    return np.array([arrays[index] for index in chosen.tolist()])
+
+
+class Cells(NamedTuple):
+    """Cells of several tables that share their first partition, in table order."""
+
+    #: The region of the first partition.
+    first: Array
+    #: ``table * width + region`` in the second partitions.
+    second: Array
+    #: Where each table's cells begin.
+    starts: Array
+    rows: Array
+    #: The sum of the rows' weights; ``rows`` if there are none.
+    mass: Array
+
+
+def cells(
+    first: Array, height: int, seconds: Array, width: int, weights: Array | None
+) -> Cells:
+    """Cross codes below ``height`` with each row of codes below ``width``."""
+    n_tables, n_rows = seconds.shape
+    shift = (height - 1).bit_length()
+    table_size = width << shift
+    is_small = table_size <= 2 * n_rows
+    kind: Any = np.intp if is_small or n_tables * table_size >= 2**31 else np.int32
+    keys = seconds.astype(kind)
+    table_starts = np.arange(n_tables, dtype=kind) * kind(table_size)
+    keys <<= shift
+    keys |= first
+    if n_tables > 1:
+        keys += table_starts[:, np.newaxis]
+    mass: Array
+    if is_small:
+        table = np.bincount(keys.ravel())
+        found = np.flatnonzero(table > 0)
+        mass = count = table[found]
+        if weights is not None:
+            mass = np.bincount(keys.ravel(), np.tile(weights, n_tables))[found]
+    else:
+        if weights is None:
+            keys.sort(axis=1)
+        else:
+            order = keys.argsort(axis=1)
+            keys, weights = np.take_along_axis(keys, order, 1), weights[order.ravel()]
+        keys = keys.ravel()
+        is_edge = np.ones(len(keys) + 1, dtype=bool)
+        np.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
+        edges = np.flatnonzero(is_edge)
+        found, count = keys[edges[:-1]].astype(np.intp), edges[1:] - edges[:-1]
+        mass = count if weights is None else np.add.reduceat(weights, edges[:-1])
+    starts = np.searchsorted(found, table_starts)
+    return Cells(found & ((1 << shift) - 1), found >> shift, starts, count, mass)
+
+
+def majority(codes: Array, labels: Array, weights: Array | None) -> Array:
+    """Return each region's commonest label code. The smallest wins a tie."""
+    height, width = int(labels.max()) + 1, int(codes.max()) + 1
+    table = cells(labels, height, codes[np.newaxis], width, weights)
+    starts = np.searchsorted(table.second, np.arange(width))
+    # Sums of weights that differ by rounding alone still tie.
+    best = np.maximum.reduceat(table.mass, starts) * (1 - 1e-12)
+    candidates = np.where(table.mass >= best[table.second], table.first, height)
+    return np.minimum.reduceat(candidates, starts)
+
+
+class _Piece(NamedTuple):
+    """Some whole regions of a partition: their rows, and those rows' codes from 0."""
+
+    rows: Any
+    regions: slice
+    codes: Array
+
+
+class Overlaps(NamedTuple):
+    """One entry per pair of partitions."""
+
+    #: The square of region compatibility with the Jaccard kernel.
+    jaccard: Array
+    #: The same with the identity kernel.
+    identity: Array
+    #: The share of rows in regions that both partitions have.
+    shared: Array
+
+
+class Partitions:
+    """Consecutive region codes, and positive row weights or None for equal ones."""
+
+    def __init__(self, codes: Sequence[Array], weights: Array | None) -> None:
+        self.codes, self.weights = codes, weights
+        self.n_rows = len(codes[0])
+        self.total = float(self.n_rows if weights is None else weights.sum())
+        self.counts = [np.bincount(one).astype(np.float64) for one in codes]
+        self.masses: list[Array] = self.counts
+        if weights is not None:
+            self.masses = [np.bincount(one, weights) for one in codes]
+        self.n_regions = np.array([len(counts) for counts in self.counts])
+
+    def overlaps(self, pairs: Array, labels: Sequence[Array] | None = None) -> Overlaps:
+        """Compare pairs. With region ``labels``, only equal labels can overlap.
+
+        Take a cell of mass c, in regions of masses a and b. Each a² is the sum of
+        c·a over the region's cells, so Wang's Σa² + Σb² − 2 Σ a b J becomes a sum
+        over cells of c (a (a − c) + b (b − c)) / (a + b − c). No term is negative,
+        so nothing cancels, and identical regions add exactly 0.
+        """
+        # Per pair: the two squares, the mass in unmatched regions, and all the mass.
+        sums = np.zeros((4, len(pairs)))
+        distinct = np.flatnonzero(pairs[:, 0] != pairs[:, 1])
+        sums[3, pairs[:, 0] == pairs[:, 1]] = 1.0
+        by_first = groupby(blocks(pairs[distinct], self.n_rows), key=itemgetter(0))
+        for first, group in by_first:
+            pieces = self._pieces(first)
+            for _, partners, places in group:
+                sums[:, distinct[places]] = self._sums(first, pieces, partners, labels)
+        jaccard, identity = sums[:2] / self.total**2
+        return Overlaps(jaccard, identity, 1 - sums[2] / sums[3])
+
+    def _pieces(self, index: int) -> list[_Piece]:
+        """Cut a partition with very many regions into runs of whole regions.
+
+        Each run's cells are then sorted within the cache, and by 32-bit keys.
+        """
+        codes, height = self.codes[index], int(self.n_regions[index])
+        if height * int(self.n_regions.max()) < _MAX_CELLS:
+            return [_Piece(slice(None), slice(0, height), codes)]
+        order = np.argsort(codes, kind="stable")
+        starts = np.append(0, np.cumsum(self.counts[index])).astype(np.intp)
+        cuts = np.searchsorted(starts, range(0, self.n_rows, _PIECE_ROWS))
+        return [
+            _Piece(rows, slice(low, high), codes[rows] - codes[rows[0]])
+            for low, high in pairwise(np.unique([*cuts, height]).tolist())
+            for rows in [order[starts[low] : starts[high]]]
+        ]
+
+    def _sums(
+        self,
+        first: int,
+        pieces: list[_Piece],
+        partners: Array,
+        labels: Sequence[Array] | None,
+    ) -> Array:
+        widths = self.n_regions[partners]
+        occupied = np.arange(widths.max()) < widths[:, np.newaxis]
+
+        def both(per_region: Sequence[Array]) -> tuple[Array, Array]:
+            padded = np.zeros(occupied.shape)
+            padded[occupied] = np.concatenate([per_region[p] for p in partners])
+            return per_region[first], padded.ravel()
+
+        masses = both(self.masses)
+        counts = None if self.weights is None else both(self.counts)
+        region_labels = None if labels is None else both(labels)
+        seconds, sums = rows_of(self.codes, partners), np.zeros((4, len(partners)))
+        for rows, regions, codes in pieces:
+            weights = None if self.weights is None else self.weights[rows]
+            height, width = regions.stop - regions.start, occupied.shape[1]
+            taken = seconds if isinstance(rows, slice) else seconds.take(rows, axis=1)
+            table = cells(codes, height, taken, width, weights)
+            at_cells = (
+                pair and (pair[0][regions][table.first], pair[1][table.second])
+                for pair in (masses, counts, region_labels)
+            )
+            for total, terms in zip(sums, _terms(table, *at_cells), strict=True):
+                total += np.add.reduceat(terms, table.starts)
+        return sums
+
+
+def _terms(table: Cells, masses: Any, counts: Any, labels: Any) -> tuple[Array, ...]:
+    """Return what each cell adds to the sums, from values of its two regions."""
+    (a, b), c = masses, table.mass.astype(np.float64)
+    only_a, only_b = a - c, b - c
+    if counts is None:
+        differ = only_a + only_b > 0
+    else:  # sums of weights round, so let the counts say what is identical
+        more_a, more_b = counts[0] > table.rows, counts[1] > table.rows
+        only_a, only_b = abs(only_a) * more_a, abs(only_b) * more_b
+        differ = more_a | more_b
+    unmatched = c * differ
+    jaccard = c * (a * only_a + b * only_b) / (a + only_b)
+    if labels is not None:
+        jaccard = np.where(np.equal(*labels), jaccard, c * (a + b))
+    return jaccard, unmatched * (a + b), unmatched, c
+
+
+#: The expected similarity of two regions, from their sizes and the total size.
+_Similarity: TypeAlias = Callable[[Array, Array, float], Array]
+
+
+def expected_square(
+    partitions: Partitions, pairs: Array, kernel: str = "jaccard", exact: bool = True
+) -> Array:
+    """Return E[RC²] for each pair, over shuffles of the rows."""
+    if exact and partitions.weights is not None:
+        return _by_shuffling(partitions, pairs, kernel)
+    similarity = {
+        ("jaccard", True): _exact_jaccard,
+        ("jaccard", False): _approximate_jaccard,
+        ("identity", True): _exact_identity,
+        ("identity", False): _never_identical,
+    }[kernel, exact]
+    return _by_sizes(partitions, pairs, similarity)
+
+
+def is_trivial(partitions: Partitions) -> Array:
+    """Mark the partitions that no shuffle changes: one region, or one per row."""
+    return (partitions.n_regions == 1) | (partitions.n_regions == partitions.n_rows)
+
+
+def _by_sizes(partitions: Partitions, pairs: Array, similarity: _Similarity) -> Array:
+    """Put the expected similarities into Wang's formula.
+
+    They depend on sizes alone, so one table over the distinct sizes serves every
+    pair. It is symmetric, and is made a strip at a time.
+    """
+    sizes, positions = np.unique(np.concatenate(partitions.masses), return_inverse=True)
+    owners = np.repeat(np.arange(len(partitions.masses)), partitions.n_regions)
+    shape = len(partitions.masses), len(sizes)
+    regions = np.bincount(owners * len(sizes) + positions, minlength=np.prod(shape))
+    shares = regions.reshape(shape) * (sizes / partitions.total)
+
+    half = np.zeros(shape)
+    step = max(1, _TABLE_CELLS // len(sizes))
+    for start in range(0, len(sizes), step):
+        stop = start + step
+        strip = similarity(sizes[start:stop, None], sizes[start:], partitions.total)
+        strip[:, :step] /= 2  # the mirror image has the diagonal block too
+        half[:, start:stop] = shares[:, start:] @ strip.T
+    cross = half @ shares.T
+    squares = shares @ (sizes / partitions.total)
+    first, second = pairs.T
+    expected = squares[first] + squares[second]
+    expected -= 2 * (cross[first, second] + cross[second, first])
+    alike = partitions.n_regions[first] == partitions.n_regions[second]
+    if similarity in (_exact_jaccard, _exact_identity):
+        expected[alike & is_trivial(partitions)[first]] = 0.0
+    return np.maximum(expected, 0.0)
+
+
+def _exact_jaccard(n: Array, m: Array, total: float) -> Array:
+    """Return E[k / (n + m − k)] for a hypergeometric overlap k.
+
+    With (x)_r a falling factorial, k / (n + m − k) = Σ_r (k)_r / (n + m − 1)_r, and
+    E[(k)_r] = (n)_r (m)_r / (total)_r. So the mean is a finite series. Its terms
+    shrink by a factor of about min(n, m) / total, and never by less than about a
+    half, so a few of them give full precision however large the regions are.
+    """
+    term = n * m / (total * (n + m - 1))
+    mean = term.copy()
+    for r in range(1, int(min(n.max(), m.max()))):
+        # Where r has reached n or m the term is 0, whatever the denominator.
+        term *= (n - r) / (total - r) * (m - r)
+        term /= np.maximum(n - 1 - r + m, 1)
+        mean += term
+        if (term <= 1e-17 * mean).all():
+            break
+    return mean
+
+
+def _approximate_jaccard(n: Array, m: Array, total: float) -> Array:
+    """Return Wang's Theorem 8: the Jaccard index at the mean overlap."""
+    return n * m / (total * (n + m) - n * m)
+
+
+def _exact_identity(n: Array, m: Array, total: float) -> Array:
+    """Return the chance that a shuffle lays one region exactly on another."""
+    ways = gammaln(total + 1) - gammaln(n + 1) - gammaln(total - n + 1)
+    return np.where(n == m, np.exp(-ways), 0.0)
+
+
+def _never_identical(n: Array, m: Array, total: float) -> Array:
+    """Return Wang's Theorem 7, which takes it that no region is shared."""
+    return np.zeros((len(n), len(m)))
+
+
+def _by_shuffling(partitions: Partitions, pairs: Array, kernel: str) -> Array:
+    """Average over seeded shuffles of the ids, while weights stay on their rows.
+
+    Each partition is held still in turn, so the result is symmetric. Rows and
+    regions are first put in a canonical order, so their given order has no effect.
+    """
+    n_shuffles = int(np.clip(_SHUFFLED_ROWS // partitions.n_rows, 4, 2000))
+    directed = np.concatenate([pairs, pairs[:, ::-1]])
+    means = np.zeros(len(directed))
+    against_first = np.column_stack([[0] * n_shuffles, range(1, n_shuffles + 1)])
+    for still in np.unique(directed[:, 0]):
+        codes, weights = _canonical(partitions, still)
+        for place in np.flatnonzero(directed[:, 0] == still):
+            counts = np.sort(partitions.counts[directed[place, 1]]).astype(np.intp)
+            ids = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+            # The legacy generator's stream is the same in every NumPy release.
+            generator = np.random.RandomState(0)
+            shuffled = [generator.permutation(ids) for _ in range(n_shuffles)]
+            sums = Partitions([codes, *shuffled], weights).overlaps(against_first)
+            means[place] = getattr(sums, kernel).mean()
+    return means.reshape(2, -1).mean(axis=0)
+
+
+def _canonical(partitions: Partitions, index: int) -> tuple[Array, Array]:
+    """Sort regions by size and by their weights' moments, and rows by weight."""
+    assert partitions.weights is not None
+    by_weight = np.argsort(partitions.weights)
+    codes, weights = partitions.codes[index][by_weight], partitions.weights[by_weight]
+    # Rounding keeps the order the same when all weights are scaled.
+    moments = [np.bincount(codes, weights**p).astype(np.float32) for p in (3, 2, 1, 0)]
+    codes = np.lexsort(moments).argsort()[codes]
+    order = np.argsort(codes, kind="stable")
+    return codes[order], weights[order]

@@ -1,0 +1,302 @@
+"""The one table of named measures, and which of them apply to a model.
+
+A new measure is a function and a row here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn_treestab.metrics import _predictions as predictions
+from sklearn_treestab.metrics import _regions as regions
+from sklearn_treestab.metrics._outputs import ModelSet
+from sklearn_treestab.metrics._structure import _tree_set as sets
+from sklearn_treestab.metrics._structure._edit_distance import (
+    edit_distance,
+    relative_edit_distance,
+)
+from sklearn_treestab.metrics._structure._options import Options
+from sklearn_treestab.metrics._structure._path_distance import path_distance
+from sklearn_treestab.metrics._structure._split_similarity import split_similarity
+from sklearn_treestab.tree._views import Traits
+from sklearn_treestab.utils import Array
+
+
+@dataclass(frozen=True)
+class Measure:
+    """All that the package knows about a measure."""
+
+    name: str
+    #: From a model set and an (n_pairs, 2) array of its models to one value per pair.
+    #: For a measure of a set: from a model set and an array of its models to one value.
+    compute: Callable[[ModelSet, Array], Any]
+    #: Out of "regions", "predictions", "probabilities", "trees", "y", "reference"
+    #: and "held_out".
+    needs: tuple[str, ...]
+    greater_is_better: bool
+    #: One line for a reader of a report.
+    meaning: str
+    of_set: bool = False
+    classification_only: bool = False
+    #: Whether values stay within a fixed range, whatever the size of the trees.
+    bounded: bool = True
+    #: The options that it reads from ``ModelSet.options``.
+    options: tuple[str, ...] = ()
+
+
+_EDIT_OPTIONS = (
+    "feature_ranges",
+    "target_range",
+    "cost",
+    "ignore_empty",
+    "max_depth",
+    "max_work",
+)
+
+_ROWS = (
+    Measure(
+        "adjusted_region",
+        regions.adjusted_region,
+        needs=("regions",),
+        greater_is_better=True,
+        meaning="1: the same groups of rows; 0: no more alike than chance",
+    ),
+    Measure(
+        "region_compatibility",
+        regions.jaccard_compatibility,
+        needs=("regions",),
+        greater_is_better=False,
+        meaning="0: the same groups of rows; it also falls as leaves multiply",
+    ),
+    Measure(
+        "region_compatibility_identity",
+        regions.identity_compatibility,
+        needs=("regions",),
+        greater_is_better=False,
+        meaning="0: the same groups of rows; near matches earn nothing",
+    ),
+    Measure(
+        "labeled_region_compatibility",
+        regions.labeled_compatibility,
+        needs=("regions", "predictions"),
+        greater_is_better=False,
+        meaning="0: the same groups of rows, with the same labels",
+        classification_only=True,
+    ),
+    Measure(
+        "region_stability",
+        regions.region_stability_of_pairs,
+        needs=("regions",),
+        greater_is_better=True,
+        meaning="share of rows in leaves that both trees have exactly",
+    ),
+    Measure(
+        "region_agreement",
+        regions.region_agreement_of_pairs,
+        needs=("regions", "y"),
+        greater_is_better=True,
+        meaning="share of rows whose two leaves have the same majority class",
+        classification_only=True,
+    ),
+    Measure(
+        "agreement",
+        predictions.agreement,
+        needs=("predictions",),
+        greater_is_better=True,
+        meaning="1: the same prediction on every row",
+    ),
+    Measure(
+        "adjusted_agreement",
+        predictions.adjusted_agreement,
+        needs=("predictions",),
+        greater_is_better=True,
+        meaning="1: the same label on every row; 0: no more often than chance",
+        classification_only=True,
+    ),
+    Measure(
+        "probability_distance",
+        predictions.probability_distance,
+        needs=("probabilities",),
+        greater_is_better=False,
+        meaning="0: the same class probabilities; 1: no probability in common",
+        classification_only=True,
+    ),
+    Measure(
+        "prediction_stability",
+        predictions.prediction_stability,
+        needs=("predictions",),
+        greater_is_better=True,
+        meaning="share of the models that give a row its commonest label",
+        of_set=True,
+        classification_only=True,
+    ),
+    Measure(
+        "generalization_bound",
+        predictions.generalization_bound,
+        needs=("predictions", "y", "held_out"),
+        greater_is_better=False,
+        meaning="bound on the error of the models' vote; above 1 it says nothing",
+        of_set=True,
+        classification_only=True,
+        bounded=False,
+    ),
+    Measure(
+        "edit_distance",
+        edit_distance,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="0: the same splits and leaves; about 1 for each node that differs",
+        bounded=False,
+        options=_EDIT_OPTIONS,
+    ),
+    Measure(
+        "relative_edit_distance",
+        relative_edit_distance,
+        needs=("trees", "reference"),
+        greater_is_better=False,
+        meaning="edit distance per node of the reference tree; it can exceed 1",
+        bounded=False,
+        options=_EDIT_OPTIONS,
+    ),
+    Measure(
+        "split_similarity",
+        split_similarity,
+        needs=("trees",),
+        greater_is_better=True,
+        meaning="1: the same split at every position; 0: never the same feature",
+        options=("feature_ranges", "max_depth"),
+    ),
+    Measure(
+        "path_distance",
+        path_distance,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="0: the same rules, in whatever order the trees apply them",
+        bounded=False,
+        options=tuple(option for option in _EDIT_OPTIONS if option != "cost"),
+    ),
+    Measure(
+        "feature_stability",
+        sets.feature_stability,
+        needs=("trees",),
+        greater_is_better=True,
+        meaning="1: all trees use the same features; 0: no more alike than chance",
+        of_set=True,
+        options=("max_depth",),
+    ),
+    Measure(
+        "size_variation",
+        sets.size_variation,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="standard deviation of the trees' node counts, over their mean",
+        of_set=True,
+        bounded=False,
+        options=("ignore_empty", "max_depth"),
+    ),
+    Measure(
+        "depth_variation",
+        sets.depth_variation,
+        needs=("trees",),
+        greater_is_better=False,
+        meaning="standard deviation of the trees' depths, over their mean",
+        of_set=True,
+        bounded=False,
+        options=("ignore_empty", "max_depth"),
+    ),
+)
+
+MEASURES = {measure.name: measure for measure in _ROWS}
+
+
+def get_measure_names() -> list[str]:
+    """Return the names that ``measure=`` and ``measures=`` accept.
+
+    Returns
+    -------
+    names : list of str
+        Every measure, of pairs and of whole sets.
+
+    Examples
+    --------
+    >>> from sklearn_treestab.metrics import get_measure_names
+    >>> get_measure_names()[:2]
+    ['adjusted_region', 'region_compatibility']
+    """
+    return list(MEASURES)
+
+
+def get_measure(name: Any, argument: str = "measure") -> Measure:
+    """Look up the measure that the user named in ``argument``."""
+    if not isinstance(name, str) or name not in MEASURES:
+        raise ValueError(
+            f"Unknown measure {name!r} in {argument}. "
+            f"Choose from: {', '.join(MEASURES)}."
+        )
+    return MEASURES[name]
+
+
+def obstacle(measure: Measure, traits: Traits, has_y: bool) -> str | None:
+    """Say why a measure does not apply, or return None if it does."""
+    needs = set(measure.needs)
+    if needs & {"regions", "trees"}:
+        if traits.kind == "other":
+            return f"{traits.name} has no trees that can be read"
+        if traits.kind == "ensemble":
+            return (
+                f"{traits.name} is an ensemble, not one tree (to compare its members "
+                "with each other, pass it to pairwise_stability on its own)"
+            )
+    if "trees" in needs and traits.kind != "tree":
+        return f"{traits.name} has no tree"
+    if measure.classification_only and traits.task != "classification":
+        return f"it is for classification, and {traits.name} is not a classifier"
+    if "predictions" in needs and traits.task is None:
+        return f"{traits.name} predicts neither labels nor numbers"
+    if "probabilities" in needs and not traits.has_probabilities:
+        return f"{traits.name} has no predict_proba"
+    if traits.multi_output and needs != {"regions"}:
+        return "it is for one output, and the target has several"
+    if "y" in needs and not has_y:
+        return "it needs y, the true labels of the evaluation rows, so pass those"
+    return None
+
+
+def applicable(traits: Traits, has_y: bool) -> list[Measure]:
+    """List the measures that apply."""
+    return [m for m in MEASURES.values() if obstacle(m, traits, has_y) is None]
+
+
+def check_applies(measures: Iterable[Measure], traits: Traits, has_y: bool) -> None:
+    """Refuse the first measure that does not apply, and name those that do."""
+    for measure in measures:
+        if cause := obstacle(measure, traits, has_y):
+            names = ", ".join(other.name for other in applicable(traits, has_y))
+            raise ValueError(
+                f"The measure {measure.name!r} does not apply: {cause}. "
+                + (f"These apply: {names}." if names else "Use a decision tree.")
+            )
+
+
+def check_options(options: Any, measures: Sequence[Measure]) -> dict[str, Any]:
+    """Refuse options that none of the measures would read, and bad values."""
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping):
+        raise TypeError("measure_params must be a dict, such as {'max_depth': 3}.")
+    known = sorted({option for measure in measures for option in measure.options})
+    if unknown := [option for option in options if option not in known]:
+        names = ", ".join(measure.name for measure in measures)
+        raise ValueError(
+            f"{unknown[0]!r} is not an option of {names}. "
+            + (f"The options are: {', '.join(known)}." if known else "Leave it out.")
+        )
+    Options(**options)
+    return dict(options)
+
+
+def needs_of(measures: Iterable[Measure]) -> frozenset[str]:
+    """Return all that any of the measures needs."""
+    return frozenset(need for measure in measures for need in measure.needs)

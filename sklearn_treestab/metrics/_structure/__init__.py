@@ -1,0 +1,1 @@
+"""Measures that compare trees node by node."""

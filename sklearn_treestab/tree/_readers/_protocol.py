@@ -1,0 +1,118 @@
+"""What the package asks of a family of models, and the readers of its own trees."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._tree import Tree
+from sklearn_treestab.utils import Array
+
+
+class UnreadableTreeError(ValueError):
+    """A model has regions, but its splits cannot be put in the user's terms."""
+
+
+def is_from(model: Any, library: str, *names: str) -> bool:
+    """Check for a class of an optional library without importing that library."""
+    return any(
+        base.__name__ in names and base.__module__.split(".")[0] == library
+        for base in type(model).__mro__
+    )
+
+
+@dataclass(frozen=True)
+class Member:
+    """One model of an ensemble."""
+
+    model: Any
+    #: The ensemble's columns that the member sees; None for all of them.
+    columns: Array | None = None
+    #: The labels behind the member's integer classes; None if it has the labels.
+    classes: Array | None = None
+    #: Whether it predicts the target itself, and not a correction to other members.
+    predicts_target: bool = True
+
+
+class Reader:
+    """Reads one family of models. Every ``model`` is bare: no wrapper is around it.
+
+    A reader of single trees implements ``leaves`` and ``nodes``. A reader of
+    ensembles implements ``members``, and either ``leaves`` or ``member_rows``.
+    """
+
+    kind: Literal["tree", "ensemble", "clusterer"] = "tree"
+
+    def accepts(self, model: Any) -> bool:
+        """Say whether the model, fitted or not, is of this family."""
+        raise NotImplementedError
+
+    def check_columns(self, model: Any, X: Any) -> None:
+        """Refuse columns that do not match, where the model itself would not."""
+
+    def leaves(self, model: Any, X: Any) -> Array | None:
+        """Route rows as the model does: (n_rows,), or (n_rows, n_members).
+
+        An ensemble that leaves the routing to its members returns None.
+        """
+        return None
+
+    def nodes(self, model: Any) -> Nodes:
+        """Return a single tree, in the model's own columns."""
+        raise NotImplementedError
+
+    def leaf_list(self, model: Any) -> Array:
+        """Return the ids of a single tree's leaves, from left to right."""
+        nodes = self.nodes(model)
+        return nodes.ids[nodes.leaves]
+
+    def predictions_at(self, model: Any, leaves: Array) -> Array:
+        """Return what a single tree predicts at the leaves with these ids."""
+        nodes = self.nodes(model)
+        return nodes.predictions(nodes.positions(leaves))
+
+    def probabilities_at(self, model: Any, leaves: Array) -> Array:
+        """Return a single tree's class probabilities at the leaves with these ids."""
+        raise NotImplementedError
+
+    def members(self, model: Any) -> list[Member]:
+        """List an ensemble's models."""
+        raise NotImplementedError
+
+    def member_rows(self, model: Any, X: Any) -> Any:
+        """Check rows against an ensemble, and convert them for its members."""
+        raise NotImplementedError
+
+    def training_rows(self, model: Any) -> float | None:
+        """Say how many rows the model was fitted on, if it shows that."""
+        return None
+
+
+class TreeReader(Reader):
+    """Lets a :class:`Tree` stand wherever a fitted model can."""
+
+    def accepts(self, model: Any) -> bool:
+        return isinstance(model, Tree)
+
+    def leaves(self, model: Any, X: Any) -> Array:
+        return model.apply(X)
+
+    def nodes(self, model: Any) -> Nodes:
+        return model._nodes
+
+
+class LearnerReader(TreeReader):
+    """Reads estimators that hand over their tree through ``_treestab_tree()``.
+
+    They also have ``apply``, and count their training rows in ``_treestab_rows``.
+    """
+
+    def accepts(self, model: Any) -> bool:
+        return hasattr(type(model), "_treestab_tree")
+
+    def nodes(self, model: Any) -> Nodes:
+        return model._treestab_tree()._nodes
+
+    def training_rows(self, model: Any) -> float:
+        return model._treestab_rows

@@ -1,0 +1,217 @@
+"""Readers for scikit-learn's trees, ensembles and clusterers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn import ensemble
+from sklearn.base import BaseEstimator, is_classifier, is_clusterer
+from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.validation import validate_data
+
+from sklearn_treestab.tree._nodes import (
+    LEAF,
+    Nodes,
+    binary_preorder,
+    float32_bounds,
+    make_nodes,
+)
+from sklearn_treestab.tree._readers._protocol import Member, Reader, UnreadableTreeError
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import default_names
+
+
+def input_names(model: Any) -> tuple[tuple[str, ...], bool]:
+    """Return the names of a fitted model's columns, and whether the user gave them."""
+    names = getattr(model, "feature_names_in_", None)
+    if names is None:
+        return default_names(model.n_features_in_), False
+    return tuple(map(str, names)), True
+
+
+class DecisionTreeReader(Reader):
+    """Decision trees and extra trees."""
+
+    def accepts(self, model: Any) -> bool:
+        return isinstance(model, (DecisionTreeClassifier, DecisionTreeRegressor))
+
+    def leaves(self, model: Any, X: Any) -> Array:
+        return model.apply(X)
+
+    def nodes(self, model: Any) -> Nodes:
+        if model.n_outputs_ > 1:
+            raise UnreadableTreeError(
+                f"model predicts {model.n_outputs_} outputs, and a Tree holds one. "
+                "Fit one tree per output, or use leaf_ids and the region measures."
+            )
+        return self.first_output(model)
+
+    def first_output(self, model: Any) -> Nodes:
+        """Read the splits, with the predictions of the first output."""
+        tree = model.tree_
+        order, parent = binary_preorder(tree.children_left, tree.children_right)
+        is_split = tree.children_left[order] >= 0
+        feature = np.where(is_split, tree.feature[order], LEAF)
+        names, named = input_names(model)
+        _refuse_categorical(model, feature[is_split])
+        threshold = np.where(is_split, tree.threshold[order], np.nan)
+        bound, resolution = float32_bounds(threshold)
+        missing_left = tree.missing_go_to_left[order].astype(bool)
+        # A split that met no missing values sends them to the child with more rows.
+        rows = tree.n_node_samples
+        left_is_larger = rows[tree.children_left] > rows[tree.children_right]
+        learned = (missing_left != left_is_larger[order]) | np.isinf(threshold)
+        value, classes = tree.value[order, 0], None
+        if is_classifier(model):
+            classes = model.classes_ if model.n_outputs_ == 1 else model.classes_[0]
+        return make_nodes(
+            parent=parent,
+            feature=feature,
+            threshold=threshold,
+            bound=bound,
+            resolution=resolution,
+            missing=~missing_left,
+            value=value[:, 0] if classes is None else value.argmax(axis=1),
+            weight=tree.weighted_n_node_samples[order],
+            ids=order,
+            feature_names=names,
+            named=named,
+            classes=classes,
+            features_with_missing=feature[is_split & learned],
+        )
+
+    def leaf_list(self, model: Any) -> Array:
+        left = model.tree_.children_left
+        order, _ = binary_preorder(left, model.tree_.children_right)
+        return order[left[order] < 0]
+
+    def predictions_at(self, model: Any, leaves: Array) -> Array:
+        value = model.tree_.value
+        if not is_classifier(model):
+            outputs = value[leaves, :, 0]
+            return outputs[:, 0] if model.n_outputs_ == 1 else outputs
+        winners = value.argmax(axis=2)[leaves]
+        if model.n_outputs_ == 1:
+            return model.classes_[winners[:, 0]]
+        return np.column_stack(
+            [labels[winners[:, k]] for k, labels in enumerate(model.classes_)]
+        )
+
+    def probabilities_at(self, model: Any, leaves: Array) -> Array:
+        return model.tree_.value[leaves, 0]
+
+    def training_rows(self, model: Any) -> float:
+        return model.tree_.n_node_samples[0]
+
+
+def _refuse_categorical(model: Any, used: Array) -> None:
+    is_categorical = getattr(model, "is_categorical_", None)
+    if is_categorical is not None and is_categorical[used].any():
+        raise UnreadableTreeError(
+            "model has native categorical splits, and scikit-learn does not publish "
+            "which categories go where. leaf_ids and the region and prediction "
+            "measures work; for rules and structure, encode the categories in a "
+            "pipeline with OneHotEncoder or OrdinalEncoder."
+        )
+
+
+class _EnsembleReader(Reader):
+    kind = "ensemble"
+    families: tuple[type, ...]
+
+    def accepts(self, model: Any) -> bool:
+        return isinstance(model, self.families)
+
+    def member_rows(self, model: Any, X: Any) -> Any:
+        return validate_data(
+            model,
+            X,
+            reset=False,
+            dtype=None,
+            accept_sparse=["csr", "csc"],
+            ensure_all_finite=False,
+        )
+
+
+class ForestReader(_EnsembleReader):
+    """Random forests and extra trees, whose members know classes as integers."""
+
+    families = (
+        ensemble.RandomForestClassifier,
+        ensemble.RandomForestRegressor,
+        ensemble.ExtraTreesClassifier,
+        ensemble.ExtraTreesRegressor,
+        ensemble.RandomTreesEmbedding,
+    )
+
+    def leaves(self, model: Any, X: Any) -> Array:
+        return model.apply(X)
+
+    def members(self, model: Any) -> list[Member]:
+        classes = getattr(model, "classes_", None)
+        return [Member(tree, classes=classes) for tree in model.estimators_]
+
+    def training_rows(self, model: Any) -> float:
+        if not model.bootstrap:
+            return model.estimators_[0].tree_.n_node_samples[0]
+        return _rows_drawn_from(model)
+
+
+class BaggingReader(_EnsembleReader):
+    """Bagging, whose members also see their own choice of columns."""
+
+    families = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)
+
+    def members(self, model: Any) -> list[Member]:
+        classes = getattr(model, "classes_", None)
+        pairs = zip(model.estimators_, model.estimators_features_, strict=True)
+        return [Member(member, columns, classes) for member, columns in pairs]
+
+    def training_rows(self, model: Any) -> float:
+        return _rows_drawn_from(model)
+
+
+def _rows_drawn_from(model: Any) -> int:
+    """Count rows by the last that any member drew, which misses very few."""
+    return 1 + max(int(rows.max()) for rows in model.estimators_samples_)
+
+
+class AdaBoostReader(_EnsembleReader):
+    """AdaBoost, which may hold fewer members than ``n_estimators``."""
+
+    families = (ensemble.AdaBoostClassifier, ensemble.AdaBoostRegressor)
+
+    def members(self, model: Any) -> list[Member]:
+        return [Member(member) for member in model.estimators_]
+
+
+class GradientBoostingReader(_EnsembleReader):
+    """Gradient boosting: one regression tree per stage and class, stage by stage."""
+
+    families = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
+
+    def members(self, model: Any) -> list[Member]:
+        trees = model.estimators_.ravel()
+        return [Member(tree, predicts_target=False) for tree in trees]
+
+    def training_rows(self, model: Any) -> float:
+        rows = model.estimators_[0, 0].tree_.n_node_samples[0] / model.subsample
+        held_out = model.validation_fraction if model.n_iter_no_change else 0.0
+        return rows / (1 - held_out)
+
+
+class ClustererReader(Reader):
+    """Those that can place new rows, as k-means can and DBSCAN cannot."""
+
+    kind = "clusterer"
+
+    def accepts(self, model: Any) -> bool:
+        if not isinstance(model, BaseEstimator) or not hasattr(model, "predict"):
+            return False
+        mixtures = GaussianMixture, BayesianGaussianMixture
+        return is_clusterer(model) or isinstance(model, mixtures)
+
+    def leaves(self, model: Any, X: Any) -> Array:
+        return model.predict(X)

@@ -1,0 +1,112 @@
+"""What meta-estimators share: cloning and fitting, routing, and public names."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from sklearn import get_config
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import take_rows, writable
+from sklearn_treestab.utils._validation import (
+    n_rows,
+)
+
+
+def routing_enabled() -> bool:
+    """Say whether the user has switched metadata routing on."""
+    return get_config()["enable_metadata_routing"]
+
+
+def make_router(owner: str, **children: tuple[Any, Mapping[str, str]]) -> Any:
+    """Build a router from (child, {our method: its method}) for each child."""
+    router = MetadataRouter(owner=owner)
+    for name, (child, calls) in children.items():
+        mapping = MethodMapping()
+        for caller, callee in calls.items():
+            mapping.add(caller=caller, callee=callee)
+        router.add(**{name: child}, method_mapping=mapping)
+    return router
+
+
+def take_params(params: Mapping[str, Any], rows: Array, total: int) -> dict[str, Any]:
+    """Slice the parameters that have one entry per row, and keep the others whole."""
+
+    def is_per_row(value: Any) -> bool:
+        try:
+            return n_rows(value) == total
+        except TypeError:
+            return False
+
+    return {
+        key: take_rows(value, rows) if is_per_row(value) else value
+        for key, value in params.items()
+    }
+
+
+def fit_clone(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    params: Mapping[str, Any] | None = None,
+    rows: Array | None = None,
+) -> Any:
+    """Fit a clone on some rows, or on all, with its share of the fit parameters."""
+    params = params or {}
+    if rows is not None:
+        params = take_params(params, rows, n_rows(X))
+        X, y = take_rows(X, rows), take_rows(y, rows)
+    return fit_model(clone(estimator), writable(X), y, params)
+
+
+def fit_model(model: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Any:
+    """Fit in place and return the model, without passing a ``y`` that is None."""
+    if y is None and not get_tags(model).target_tags.required:
+        model.fit(X, **params)
+    else:
+        model.fit(X, y, **params)
+    return model
+
+
+def publish(package: str) -> None:
+    """Make pickles name a package's public classes and functions by their public path.
+
+    Their files can then move without breaking what users have stored.
+    """
+    module = sys.modules[package]
+    for name in module.__all__:
+        getattr(module, name).__module__ = package
+
+
+class Wrapper(MetaEstimatorMixin, BaseEstimator):
+    """Takes the input that ``estimator`` takes, and fits it as ``estimator_``."""
+
+    estimator: Any
+    estimator_: Any
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns seen in ``fit``."""
+        return self._treestab_inner().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns seen in ``fit``, if they had any."""
+        return self._treestab_inner().feature_names_in_
+
+    def _treestab_inner(self) -> Any:
+        check_is_fitted(self, "estimator_")
+        return self.estimator_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), get_tags(self.estimator)
+        tags.input_tags = deepcopy(inner.input_tags)
+        tags.target_tags = deepcopy(inner.target_tags)
+        return tags
