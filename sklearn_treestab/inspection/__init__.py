@@ -1,5 +1,6 @@
 """What changed between trees, and what recurs among them."""
 
+from sklearn_treestab.inspection._change._change_test import ChangeTest, change_test
 from sklearn_treestab.inspection._cluster import cluster_trees, representative_tree
 from sklearn_treestab.inspection._diff._tree_diff import TreeDiff, tree_diff
 from sklearn_treestab.inspection._features import feature_usage
@@ -10,7 +11,9 @@ from sklearn_treestab.inspection._splits import split_stability
 from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
+    "ChangeTest",
     "TreeDiff",
+    "change_test",
     "cluster_trees",
     "feature_usage",
     "representative_tree",

@@ -1,0 +1,1 @@
+"""Whether anything changed between two samples."""
