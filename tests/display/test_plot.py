@@ -175,6 +175,15 @@ def test_pairwise_matrix(evaluations):
     assert np.isfinite(display.matrix).all()  # only the drawn copy loses its diagonal
 
 
+def test_pairwise_matrix_in_the_given_order():
+    X, y = planted(0, 200)
+    models = [tree(max_depth=depth).fit(X, y) for depth in (1, 6, 1, 6)]
+    assert PairwiseDisplay.from_estimator(models, X).order.tolist() != [0, 1, 2, 3]
+    display = PairwiseDisplay.from_estimator(models, X, keep_order=True)
+    assert [text.get_text() for text in display.ax_.get_yticklabels()] == list("0123")
+    assert display.im_.get_array()[0, 2] == 1
+
+
 def test_tradeoff():
     search = GridSearchCV(
         tree(),

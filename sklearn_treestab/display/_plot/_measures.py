@@ -20,6 +20,7 @@ from sklearn_treestab.inspection import cluster_trees
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.metrics._registry import get_measure
 from sklearn_treestab.utils._text import percent
+from sklearn_treestab.utils._validation import check_flag
 
 _MAX_TICKS = 30
 _STYLES = (("v", ":"), ("o", "--"), ("^", "-."))
@@ -74,6 +75,7 @@ class PairwiseDisplay:
         *,
         measure: str = "adjusted_region",
         sample_weight: ArrayLike | None = None,
+        keep_order: bool = False,
         ax: Any = None,
     ) -> PairwiseDisplay:
         """Compare all pairs, and draw them with similar trees next to each other.
@@ -90,6 +92,8 @@ class PairwiseDisplay:
             Any measure of pairs.
         sample_weight : array-like of shape (n_rows,), default=None
             The weights of ``X``.
+        keep_order : bool, default=False
+            Draw the trees in the order given, as for consecutive periods.
         ax : matplotlib Axes, default=None
             As in :meth:`plot`.
 
@@ -99,10 +103,12 @@ class PairwiseDisplay:
             The matrix and the picture.
         """
         pyplot()
+        check_flag(keep_order, "keep_order")
         found = cluster_trees(
             models, X, y, measure=measure, sample_weight=sample_weight
         )
-        return cls(found.matrix, measure=measure, order=found.order).plot(ax)
+        order = np.sort(found.order) if keep_order else found.order
+        return cls(found.matrix, measure=measure, order=order).plot(ax)
 
     def plot(self, ax: Any = None) -> PairwiseDisplay:
         """Draw the heat map.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn_treestab.display._plot._features import threshold_histogram
 
 _OPEN_LEVELS, _OPEN_NODES = 3, 40
 _MAX_LETTERS = 2000
+_SHOWN_ROWS, LISTED_ROWS = 12, 100
 
 #: Every rule is scoped, so that the report does not restyle a notebook.
 STYLE = """
@@ -41,6 +42,9 @@ border:1px solid #8a8f98;border-radius:6px;padding:.1em .5em}
 .treestab .entry{border-bottom:1px solid #e6e8eb;padding:.55em 0}
 .treestab .facts{display:grid;gap:.2em 1.2em;margin-top:.2em;font-size:.9em;
 grid-template-columns:repeat(auto-fill,minmax(15em,1fr));color:#33373f}
+.treestab table{border-collapse:collapse;width:100%;font-size:14px}
+.treestab th,.treestab td{text-align:left;vertical-align:top;padding:3px 12px 3px 0;
+border-bottom:1px solid #e6e8eb}
 .treestab svg{display:block;width:100%}
 .treestab .ends{display:flex;justify-content:space-between}
 .treestab .more>summary{padding:.6em 0;color:#005a8c}
@@ -55,6 +59,14 @@ def escape(text: Any) -> str:
     return html.escape(line)
 
 
+def rows_of(
+    columns: Mapping[str, Any], limit: int | None = LISTED_ROWS
+) -> Iterator[dict[str, Any]]:
+    """Yield the first rows of a table."""
+    for values in zip(*(column[:limit] for column in columns.values()), strict=True):
+        yield dict(zip(columns, values, strict=True))
+
+
 def paragraph(text: str, style: str = "") -> str:
     """Write plain text as a paragraph."""
     return f'<p class="{style}">{escape(text)}</p>'
@@ -63,6 +75,40 @@ def paragraph(text: str, style: str = "") -> str:
 def section(title: str, how_to_read: str, body: str) -> str:
     """Put a heading and a line of advice over ``body``, which is HTML."""
     return f"<section><h2>{title}</h2>{paragraph(how_to_read, 'soft')}{body}</section>"
+
+
+def table(
+    headings: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    *,
+    total: int | None = None,
+    source: str = "",
+) -> str:
+    """Write rows of HTML cells under plain headings, and fold all but the first few.
+
+    Where there are ``total`` rows in all, say that ``source`` lists them.
+    """
+    names = [escape(heading) for heading in headings]
+    head = "".join(f"<th>{name}</th>" for name in names)
+
+    def write(part: Sequence[Sequence[str]]) -> str:
+        body = "</tr><tr>".join(
+            "".join(
+                f'<td data-label="{name}">{cell}</td>'
+                for name, cell in zip(names, row, strict=True)
+            )
+            for row in part
+        )
+        return f"<table><thead><tr>{head}</tr></thead><tr>{body}</tr></table>"
+
+    first, rest = rows[:_SHOWN_ROWS], rows[_SHOWN_ROWS:]
+    markup = write(first) if first else ""
+    if rest:
+        summary = f"<summary>{len(rest):,} more</summary>"
+        markup += f'<details class="more">{summary}{write(rest)}</details>'
+    if total is not None and total > len(rows):
+        markup += paragraph(f"{source} lists all {total:,}.", "soft")
+    return markup
 
 
 def entry(heading: str, facts: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from sklearn_treestab.display._report._html import (
     meter,
     numbers,
     paragraph,
+    rows_of,
     section,
     threshold_chart,
     tree_list,
@@ -234,12 +235,6 @@ def _scores(evaluation: Any, resamples: Resamples) -> list[str]:
 
 
 Table = Mapping[str, Any]
-
-
-def rows_of(table: Table, limit: int | None = _LISTED) -> Iterator[dict[str, Any]]:
-    """Yield the first rows of a table."""
-    for values in zip(*(column[:limit] for column in table.values()), strict=True):
-        yield dict(zip(table, values, strict=True))
 
 
 def _surrogates(shares: Mapping[str, float]) -> str:

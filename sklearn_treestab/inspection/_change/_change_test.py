@@ -363,7 +363,8 @@ def yardstick_text(result: ChangeTest) -> str:
     return (
         f"Trees fitted afresh on the two samples have an adjusted_region of "
         f"{result.adjusted_region:.2f}, where 1 is identical. When nothing has "
-        f"changed, two such trees have {result.yardstick:.2f} ({low:.2f} to {high:.2f})."
+        f"changed, two such trees have {result.yardstick:.2f} "
+        f"({low:.2f} to {high:.2f})."
     )
 
 
