@@ -14,6 +14,10 @@ from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import align, check_ids, encode
+from sklearn_treestab.utils._validation import n_rows
+
+#: An ensemble's leaves are read on at most this many rows, since it has so many.
+MAX_LEAF_ROWS = 10_000
 
 _T = TypeVar("_T")
 
@@ -31,11 +35,26 @@ class ModelOutputs:
     probabilities: Array | None = None
     classes: Array | None = None
     tree: Tree | None = None
+    #: Region codes in every tree, (n_trees, len(leaf_rows)), for a fixed shuffled
+    #: sample of the ``n_rows`` rows.
+    leaves: Array | None = None
+    leaf_rows: Array | None = None
+    n_rows: int = 0
 
 
 def read_outputs(view: ModelView, needs: Collection[str]) -> ModelOutputs:
     """Read from one model all that the measures need, and nothing else."""
     output = ModelOutputs()
+    if "scores" in needs:
+        is_classifier = view.traits().task == "classification"
+        needs = {*needs, "probabilities" if is_classifier else "predictions"}
+    if "leaves" in needs:
+        output.n_rows = n_rows(view.X)
+        # The legacy generator's stream is the same in every NumPy release.
+        rows = np.random.RandomState(0).permutation(output.n_rows)[:MAX_LEAF_ROWS]
+        leaves = view.leaves_of(rows).reshape(len(rows), -1)
+        output.leaves = np.array([encode(ids)[1] for ids in leaves.T])
+        output.leaf_rows = rows.astype(np.min_scalar_type(output.n_rows))
     if "regions" in needs:
         output.regions = encode(view.leaves())[1]
     if "predictions" in needs:
@@ -149,6 +168,19 @@ class ModelSet:
     def labels(self) -> Array:
         """Every label that any model predicts, in order."""
         return align(self.gather("labels"))[0]
+
+    @cached_property
+    def class_probabilities(self) -> list[Array]:
+        """Probabilities, with one column for each class that any model knows."""
+        classes, columns = align(self.gather("classes"))
+        tables = []
+        for given, positions in zip(self.gather("probabilities"), columns, strict=True):
+            table = given = self.counted(given)
+            if not np.array_equal(positions, range(len(classes))):
+                table = np.zeros((len(given), len(classes)))
+                table[:, positions] = given
+            tables.append(table)
+        return tables
 
     @cached_property
     def predictions(self) -> list[Array]:

@@ -245,7 +245,8 @@ def check_views(views: Sequence[ModelView], measure: Measure, has_y: bool) -> No
     traits = list(dict.fromkeys(view.traits() for view in views))
     for one in traits:
         check_applies([measure], one, has_y)
-    if set(measure.needs) != {"regions"} and len({one.task for one in traits}) > 1:
+    of_outputs = not set(measure.needs) <= {"regions", "leaves"}
+    if of_outputs and len({one.task for one in traits}) > 1:
         raise ValueError(
             f"models mixes classifiers and regressors, which {measure.name!r} cannot "
             "compare. Pass models of one kind, or use a region measure."

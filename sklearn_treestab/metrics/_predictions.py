@@ -73,20 +73,11 @@ def _beyond_chance(
 
 def probability_distance(model_set: ModelSet, pairs: Array) -> Array:
     """Return the mean total variation distance between class probabilities."""
-    classes, columns = align(model_set.gather("classes"))
-    tables = []
-    for given, positions in zip(
-        model_set.gather("probabilities"), columns, strict=True
-    ):
-        table = given = model_set.counted(given)
-        if not np.array_equal(positions, range(len(classes))):
-            table = np.zeros((len(given), len(classes)))
-            table[:, positions] = given
-        tables.append(table)
+    tables = model_set.class_probabilities
     distances = np.empty(len(pairs))
     for first, partners, places in blocks(pairs, tables[0].size):
         gaps = abs(rows_of(tables, partners) - tables[first])
-        distances[places] = model_set.row_mean(gaps @ np.full(len(classes), 0.5))
+        distances[places] = model_set.row_mean(gaps @ np.full(gaps.shape[-1], 0.5))
     return distances
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sklearn_treestab.metrics import _ensembles as ensembles
 from sklearn_treestab.metrics import _predictions as predictions
 from sklearn_treestab.metrics import _regions as regions
 from sklearn_treestab.metrics._outputs import ModelSet
@@ -33,7 +34,8 @@ class Measure:
     #: For a measure of a set: from a model set and an array of its models to one value.
     compute: Callable[[ModelSet, Array], Any]
     #: Out of "regions", "predictions", "probabilities", "trees", "y", "reference"
-    #: and "held_out".
+    #: "held_out", "leaves" (of every tree of a model) and "scores" (probabilities,
+    #: or a regressor's predictions).
     needs: tuple[str, ...]
     greater_is_better: bool
     #: One line for a reader of a report.
@@ -99,6 +101,20 @@ _ROWS = (
         greater_is_better=True,
         meaning="share of rows whose two leaves have the same majority class",
         classification_only=True,
+    ),
+    Measure(
+        "adjusted_proximity",
+        ensembles.adjusted_proximity,
+        needs=("leaves", "scores"),
+        greater_is_better=True,
+        meaning="1: the same rows share leaves, with the same scores; 0: as on noise",
+    ),
+    Measure(
+        "proximity_agreement",
+        ensembles.proximity_agreement,
+        needs=("leaves",),
+        greater_is_better=True,
+        meaning="1: the same rows share leaves; forests score well on noise too",
     ),
     Measure(
         "agreement",
@@ -241,10 +257,12 @@ def get_measure(name: Any, argument: str = "measure") -> Measure:
 def obstacle(measure: Measure, traits: Traits, has_y: bool) -> str | None:
     """Say why a measure does not apply, or return None if it does."""
     needs = set(measure.needs)
-    if needs & {"regions", "trees"}:
+    if "scores" in needs:
+        needs.add("probabilities" if traits.task == "classification" else "predictions")
+    if needs & {"regions", "trees", "leaves"}:
         if traits.kind == "other":
             return f"{traits.name} has no trees that can be read"
-        if traits.kind == "ensemble":
+        if traits.kind == "ensemble" and "leaves" not in needs:
             return (
                 f"{traits.name} is an ensemble, not one tree (to compare its members "
                 "with each other, pass it to pairwise_stability on its own)"
@@ -257,7 +275,7 @@ def obstacle(measure: Measure, traits: Traits, has_y: bool) -> str | None:
         return f"{traits.name} predicts neither labels nor numbers"
     if "probabilities" in needs and not traits.has_probabilities:
         return f"{traits.name} has no predict_proba"
-    if traits.multi_output and needs != {"regions"}:
+    if traits.multi_output and not needs <= {"regions", "leaves"}:
         return "it is for one output, and the target has several"
     if "y" in needs and not has_y:
         return "it needs y, the true labels of the evaluation rows, so pass those"

@@ -17,6 +17,7 @@ from sklearn_treestab.tree._readers._sklearn import DecisionTreeReader
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.tree._unwrap import unwrap
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import take_rows
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,12 @@ class ModelView:
         if leaves is None:
             return np.column_stack([member.leaves() for member in self.members()])
         return leaves
+
+    def leaves_of(self, rows: Array) -> Array:
+        """Return the leaf ids of some rows. An ensemble routes only those."""
+        if isinstance(self, _MemberView) or self.traits().kind != "ensemble":
+            return self.leaves()[rows]
+        return ModelView(self.model, take_rows(self.X, rows), self.name).leaves()
 
     def predict(self) -> Array:
         self._check_columns()

@@ -89,7 +89,8 @@ def test_weights(measure, seed):
     assert matrix(measure, models, sample_weight=kept * 0.1) == close(
         matrix(measure, models, X[kept], Y[kept])
     )
-    if measure != "adjusted_region":  # its shuffles move whole rows
+    # Shuffles move whole rows, and a row is never its own neighbour.
+    if measure != "adjusted_region" and "leaves" not in MEASURES[measure].needs:
         assert weighted == close(matrix(measure, models, X[repeated], Y[repeated]))
 
 

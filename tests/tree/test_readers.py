@@ -190,7 +190,7 @@ def test_models_whose_trees_cannot_be_read():
 @pytest.mark.parametrize("make", [light, extreme])
 def test_whole_boosters_are_compared_by_predictions(make):
     X, y = frame()
-    with pytest.raises(ValueError, match=r"is an ensemble.*These apply: agreement"):
+    with pytest.raises(ValueError, match=r"is an ensemble.*These apply: .*agreement"):
         StabilityCV(make()).fit(X, y)
     fitted = StabilityCV(make(), n_repeats=3, measures="all").fit(X, y)
     assert 0.6 < fitted.summary_["mean"][0] < 1
