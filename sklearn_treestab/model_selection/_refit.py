@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Mapping
-from numbers import Integral
+from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,8 +24,8 @@ from sklearn_treestab.model_selection._split import can_stratify, stratified_dra
 from sklearn_treestab.tree._unwrap import is_search, unwrap
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import take_rows
-from sklearn_treestab.utils._estimators import fit_model, routing_enabled
+from sklearn_treestab.utils._dataframes import plain
+from sklearn_treestab.utils._estimators import fit_clone, routing_enabled
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._validation import n_rows
 
@@ -34,9 +35,25 @@ _ROW_COUNTS = {
     "min_samples_split": 2,
     "max_samples": 1,
     "min_frequency": 1,
+    # LightGBM's names for the first, and its limits on categories and on bins.
     "min_child_samples": 1,
+    "min_data": 1,
     "min_data_in_leaf": 1,
+    "min_data_per_leaf": 1,
+    "min_data_per_group": 1,
+    "min_data_in_bin": 1,
 }
+#: The boosters' names for a leaf's least sum of hessians, which grows as its rows do.
+#: Up to 1, the most that one row gives, it only guards against a division by 0.
+_HESSIAN_SUMS = (
+    "min_child_weight",
+    "min_hessian",
+    "min_sum_hessian",
+    "min_sum_hessian_in_leaf",
+    "min_sum_hessian_per_leaf",
+)
+#: The parameters in which a search keeps the values to try.
+_GRIDS = ("param_grid", "param_distributions")
 #: Each scored model's latest clones, so that the scorers of one search share them.
 #: An entry goes when its model does.
 _LATEST: WeakKeyDictionary[Any, tuple[Any, list[Any]]] = WeakKeyDictionary()
@@ -84,53 +101,142 @@ def rebuild(model: Any, replace: Callable[[Any], Any] = lambda core: core) -> An
     return replace(model)
 
 
+def _weight_request(model: Any) -> bool | str | None:
+    """Return what a model's core asks of routing for its ``sample_weight``."""
+    core = unwrap(model, fitted=False).core
+    own = getattr(get_routing_for_object(core), "fit", None)
+    # A core that routes in turn, as bagging does, has no request of its own.
+    return "sample_weight" if own is None else own.requests.get("sample_weight", False)
+
+
 def weight_keyword(model: Any) -> str | None:
     """Return the keyword by which a model's ``fit`` takes row weights, if it does."""
     if routing_enabled():
-        parts = unwrap(model, fitted=False)
-        own = getattr(get_routing_for_object(parts.core), "fit", None)
-        request = getattr(own, "requests", {}).get("sample_weight", False)
-        if not parts.wrappers and own is not None:  # only False refuses them here
+        request, routing = _weight_request(model), get_routing_for_object(model)
+        if hasattr(routing, "fit"):  # called directly, where only False refuses them
             return None if request is False else "sample_weight"
         keyword = request if isinstance(request, str) else "sample_weight"
-        return (
-            keyword
-            if get_routing_for_object(model).consumes("fit", [keyword])
-            else None
-        )
+        return keyword if routing.consumes("fit", [keyword]) else None
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         inner = weight_keyword(last)
         return inner and f"{name}__{inner}"
-    if isinstance(model, TransformedTargetRegressor):
-        return weight_keyword(model.regressor)
-    return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
+    if has_fit_parameter(model, "sample_weight"):
+        return "sample_weight"
+    # Other wrappers hand their fit parameters on as they are.
+    parts = unwrap(model, fitted=False)
+    inside = [*parts.wrappers, parts.core][1:]
+    return weight_keyword(inside[0]) if inside else None
 
 
 def fit_weights(model: Any, params: Mapping[str, Any]) -> Any:
     """Find the row weights among fit parameters, under a step's prefix or an alias."""
-    keys = [key for key in params if key.split("__")[-1] == "sample_weight"]
+    keys: list[Any] = [key for key in params if key.split("__")[-1] == "sample_weight"]
     if routing_enabled():
-        core = unwrap(model, fitted=False).core
-        own = getattr(get_routing_for_object(core), "fit", None)
-        keys.append(getattr(own, "requests", {}).get("sample_weight", ""))
+        keys.append(_weight_request(model))
     return next((params[key] for key in reversed(keys) if key in params), None)
+
+
+def _refitted_params(model: Any) -> dict[str, Any]:
+    """Return the nested parameters, but not those inside a model that stays fitted.
+
+    A frozen step and an anchored tree's ``previous`` survive ``clone``: they are the
+    user's own objects, and must stay as they are.
+    """
+    params = model.get_params()
+    kept = tuple(
+        f"{key}__"
+        for key, value in params.items()
+        if isinstance(value, FrozenEstimator) or key.split("__")[-1] == "previous"
+    )
+    return {key: value for key, value in params.items() if not key.startswith(kept)}
 
 
 def tolerant_clone(model: Any) -> Any:
     """Clone a model for a bootstrap, which may lack a category that others have."""
     model = clone(model)
-    params = model.get_params()
-    # A frozen step is the user's own object, not a copy, so it must stay as it is.
-    frozen = tuple(
-        f"{k}__" for k, v in params.items() if isinstance(v, FrozenEstimator)
-    )
-    for part in (v for k, v in params.items() if not k.startswith(frozen)):
+    for part in _refitted_params(model).values():
         if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
             part.set_params(handle_unknown="ignore")
         elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
             part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
     return model
+
+
+def scaled_clone(
+    estimator: Any, ratio: float
+) -> tuple[Any, dict[str, tuple[Any, Any]]]:
+    """Clone an estimator for ``ratio`` times its rows, with row counts scaled to suit.
+
+    Also return (old, new) for each parameter that changed, by its nested name. For a
+    parameter that a search sets, they are the values to try.
+    """
+    model = clone(estimator)
+    changes: dict[str, tuple[Any, Any]] = {}
+    if isinstance(model, FrozenEstimator):
+        return model, changes
+    updates, searched = {}, {}
+    for key, value in _refitted_params(model).items():
+        name = key.split("__")[-1]
+        if name in _GRIDS:
+            prefix = f"{key.removesuffix(name)}estimator__"
+            grids = [value] if isinstance(value, Mapping) else value
+            scaled = [_scaled_grid(grid, ratio, prefix, searched) for grid in grids]
+            updates[key] = scaled[0] if isinstance(value, Mapping) else scaled
+        elif (new := _scaled_value(name, value, ratio)) is not value:
+            updates[key], changes[key] = new, (value, new)
+    return model.set_params(**updates) if updates else model, changes | searched
+
+
+def _scaled_value(name: str, value: Any, ratio: float) -> Any:
+    """Scale a parameter that counts rows. Return any other value itself."""
+    new = value
+    if name in _ROW_COUNTS and isinstance(value, Integral):
+        if (least := _ROW_COUNTS[name]) < int(value):
+            new = max(least, round(int(value) * ratio))
+    elif name in _HESSIAN_SUMS and isinstance(value, Real) and float(value) > 1:
+        new = max(1.0, float(value) * ratio)
+    return value if new is value or new == value else new
+
+
+def _scaled_grid(
+    grid: Mapping[str, Any], ratio: float, prefix: str, changes: dict[str, Any]
+) -> dict[str, Any]:
+    """Scale the values that a search tries, and note the changes under ``prefix``."""
+    scaled = dict(grid)
+    for key, values in grid.items():
+        name = key.split("__")[-1]
+        if "previous" in key.split("__"):
+            continue
+        if hasattr(values, "rvs"):
+            draw = values.rvs(random_state=0)
+            if name in _HESSIAN_SUMS or (name in _ROW_COUNTS and draw % 1 == 0):
+                scaled[key] = _ScaledDraws(name, values, ratio)
+                changes[prefix + key] = "as drawn", f"{ratio:.3g} times that"
+            continue
+        tried = [plain(value) for value in values]
+        new = [_scaled_value(name, value, ratio) for value in tried]
+        if any(a is not b for a, b in zip(tried, new, strict=True)):
+            scaled[key], changes[prefix + key] = new, (tried, new)
+        for position, value in enumerate(tried):
+            if hasattr(value, "get_params"):  # a whole step
+                new[position], inner = scaled_clone(value, ratio)
+                changes |= {f"{prefix}{key}__{k}": pair for k, pair in inner.items()}
+                scaled[key] = new
+    return scaled
+
+
+@dataclass
+class _ScaledDraws:
+    """A search's distribution of a row count, scaled."""
+
+    name: str
+    distribution: Any
+    ratio: float
+
+    def rvs(self, random_state: Any = None) -> Any:
+        draw = self.distribution.rvs(random_state=random_state)
+        return _scaled_value(self.name, draw, self.ratio)
 
 
 def bootstrap_clones(
@@ -162,12 +268,8 @@ def bootstrap_clones(
     for index in range(count):
         rows = usable[next(draws)]
         if index == len(clones):
-            params = {keyword: take_rows(weights, rows)} if keyword else {}
-            clones.append(
-                fit_model(
-                    clone(template), take_rows(X, rows), take_rows(y, rows), params
-                )
-            )
+            params = {keyword: weights} if keyword else {}
+            clones.append(fit_clone(template, X, y, params, rows))
     _LATEST[model] = key, clones
     return clones[:count]
 
@@ -184,13 +286,7 @@ def _was_weighted(model: Any) -> bool:
 def _scaled_template(model: Any, fold_rows: int) -> Any:
     """Clone a model with its row counts scaled to the fold, or it might not split."""
     template = tolerant_clone(rebuild(model))
-    counts = {
-        key: (int(value), least)
-        for key, value in template.get_params().items()
-        if (least := _ROW_COUNTS.get(key.split("__")[-1]))
-        and isinstance(value, Integral)
-        and int(value) > least
-    }
+    _, counts = scaled_clone(template, 0)
     if not counts:
         return template
     training_rows = ModelView(model).training_rows()
@@ -203,12 +299,7 @@ def _scaled_template(model: Any, fold_rows: int) -> Any:
             stacklevel=4,
         )
         return template
-    return template.set_params(
-        **{
-            key: max(least, round(value * fold_rows / training_rows))
-            for key, (value, least) in counts.items()
-        }
-    )
+    return scaled_clone(template, fold_rows / training_rows)[0]
 
 
 def _settings(template: Any) -> list[tuple[str, Any]]:

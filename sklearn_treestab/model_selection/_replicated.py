@@ -7,7 +7,7 @@ from copy import deepcopy
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import process_routing
@@ -17,13 +17,11 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn_treestab.model_selection._refit import require_refittable, tolerant_clone
 from sklearn_treestab.model_selection._split import Bootstrap, can_stratify, make_design
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import take_rows, writable
 from sklearn_treestab.utils._estimators import (
     Wrapper,
-    fit_model,
+    fit_clone,
     make_router,
     routing_enabled,
-    take_params,
 )
 from sklearn_treestab.utils._validation import check_count, n_rows
 
@@ -127,12 +125,12 @@ class ReplicatedEstimator(Wrapper):
         else:
             split_params = {"groups": params.pop("groups", None)}
         # This fit comes first, so that the estimator's own checks speak of bad data.
-        model = clone(self.estimator)
-        model.fit(writable(X), y, **params)
+        model = fit_clone(self.estimator, X, y, params)
         X, y = indexable(X, y)
         splits = self._splitter(y).split(X, y, **split_params)
+        template = tolerant_clone(self.estimator)
         self.replicas_ = Parallel(n_jobs=self.n_jobs)(
-            delayed(_fit_replica)(self.estimator, X, y, params, train)
+            delayed(fit_clone)(template, X, y, params, train)
             for train, _ in make_design(splits, n_rows(X), 1).splits
         )
         self.estimator_ = model
@@ -214,10 +212,3 @@ class ReplicatedEstimator(Wrapper):
         tags.classifier_tags = deepcopy(inner.classifier_tags)
         tags.regressor_tags = deepcopy(inner.regressor_tags)
         return tags
-
-
-def _fit_replica(estimator: Any, X: Any, y: Any, params: Any, rows: Array) -> Any:
-    params = take_params(params, rows, n_rows(X))
-    return fit_model(
-        tolerant_clone(estimator), take_rows(X, rows), take_rows(y, rows), params
-    )

@@ -87,6 +87,10 @@ class StabilityScorer(WeightedScorer):
         self.random_state = fixed_seed(random_state)
         self.measure_params = check_options(measure_params, [row])
 
+    def __reduce__(self) -> Any:
+        # A pickle names only the public function. The state replaces its defaults.
+        return make_stability_scorer, (), vars(self)
+
     def __repr__(self) -> str:
         options = (
             f", measure_params={self.measure_params}" if self.measure_params else ""
@@ -231,6 +235,9 @@ class TradeoffScorer(WeightedScorer):
 
     def __init__(self, scoring: Any, stability: StabilityScorer, weight: float) -> None:
         self.scoring, self.stability, self.weight = scoring, stability, weight
+
+    def __reduce__(self) -> Any:
+        return make_tradeoff_scorer, (), vars(self)
 
     def __repr__(self) -> str:
         return (

@@ -387,3 +387,11 @@ def test_models_that_cannot_be_scored():
         SCORER(frozen.estimator, X)
     scaled = make_pipeline(FrozenEstimator(StandardScaler().fit(X)), tree()).fit(X, Y)
     assert 0 < SCORER(scaled, X, Y) < 1
+
+
+def test_scorers_pickle_by_public_name():
+    scorer = make_tradeoff_scorer("accuracy", "agreement", weight=0.2, n_resamples=2)
+    stored, model = pickle.dumps(scorer, protocol=0), tree().fit(X[::2], Y[::2])
+    assert b"sklearn_treestab.model_selection\n" in stored
+    assert b"._" not in stored
+    assert pickle.loads(stored)(model, X, Y) == scorer(model, X, Y)
