@@ -8,11 +8,11 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import sys
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 from typing import Any
 
 
-class Retired(SimpleNamespace):
+class Retired:
     """Stands for a class or a function that is gone, and keeps its attributes.
 
     The ``__setstate__`` of the public object that held it takes what it needs.

@@ -7,17 +7,18 @@ for one feature and a class reduce to an analysis of variance and to Pearson's Ï
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
 
-from sklearn_treestab.learners._base import Draft, TreeLearner
+from sklearn_treestab.learners._growing import Draft, GrowingClassifier, build_tree
 from sklearn_treestab.learners._training import (
     Training,
     check_size,
 )
+from sklearn_treestab.tree import Tree
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._validation import check_limit, check_number
 
@@ -27,7 +28,7 @@ _CLOSE = 1 - 1e-11
 _CELLS_AT_ONCE = 2**18
 
 
-class ConditionalInferenceTreeClassifier(TreeLearner):
+class ConditionalInferenceTreeClassifier(GrowingClassifier):
     """A conditional inference tree (CTREE), as R's ``party::ctree`` grows it.
 
     Each node tests every feature for independence from the class, and splits the
@@ -52,9 +53,9 @@ class ConditionalInferenceTreeClassifier(TreeLearner):
         weight, plus 1.
     max_depth : int, default=None
         The most splits on any path. None sets no limit.
-    categorical_features : array-like of str, int or bool, default=None
+    categorical_features : array-like of str, int or bool, or "from_dtype", default=None
         Columns to read as categories, by name, position or mask, in addition to
-        those that hold categories, strings or booleans.
+        those that hold categories, strings or booleans. "from_dtype" adds none.
 
     Attributes
     ----------
@@ -62,6 +63,8 @@ class ConditionalInferenceTreeClassifier(TreeLearner):
         The sorted labels that occur in ``y``.
     categories_ : list of {tuple, None}
         For each feature, its categories in order, or None if it is numeric.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share of the fall in Gini impurity.
     n_features_in_ : int
         The number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -109,18 +112,16 @@ class ConditionalInferenceTreeClassifier(TreeLearner):
         self.max_depth = max_depth
         self.categorical_features = categorical_features
 
-    def _grow(self, data: Training) -> Iterable[Draft]:
+    def _grow(self, data: Training) -> Tree:
         total = data.weights.sum()
-        return grow(
+        drafts = grow(
             data,
             alpha=check_number(self.alpha, "alpha", 0, 1, "right"),
             min_split=check_size(self.min_samples_split, "min_samples_split", 2, total),
             min_leaf=check_size(self.min_samples_leaf, "min_samples_leaf", 1, total),
             max_depth=check_limit(self.max_depth, "max_depth", 1) or math.inf,
         )
-
-    def _probabilities(self, values: Array) -> Array:
-        return self._fitted.proba[self._fitted.descend(values)[0]]
+        return build_tree(drafts, data, self._tie_tolerance)
 
 
 class NodeSamples(NamedTuple):

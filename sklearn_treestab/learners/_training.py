@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Number
-from typing import Any, NamedTuple, TypeAlias
+from numbers import Integral
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
@@ -14,12 +14,15 @@ from sklearn.utils.validation import check_array, column_or_1d
 from sklearn_treestab.tree._predict import category_codes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
-    column,
+    Factor,
+    as_numbers,
     is_frame,
     is_missing,
-    missing_mask,
     plain,
+    read_columns,
+    read_series,
 )
+from sklearn_treestab.utils._labels import as_factor
 from sklearn_treestab.utils._validation import (
     ParameterError,
     check_count,
@@ -34,70 +37,6 @@ _MAX_WEIGHT = 2.0**53
 
 #: A feature's categories in order, or None if it is numeric.
 Categories: TypeAlias = tuple[Any, ...] | None
-
-
-class Factor(NamedTuple):
-    """A column as its distinct values, and each row's position among them.
-
-    Position -1 is a missing value. Unless the column's type ``declared`` the values,
-    they are in no order and may include missing ones.
-    """
-
-    values: list[Any]
-    positions: Array
-    declared: bool = False
-
-
-def read_series(series: Any) -> Array | Factor:
-    """Read a pandas or polars series. It is a factor if its type says so."""
-    dtype = series.dtype
-    if hasattr(series, "iloc"):
-        if isinstance(dtype, np.dtype):
-            return series.to_numpy()
-        if dtype.name == "category":
-            return Factor(dtype.categories.tolist(), series.array.codes, True)
-        if dtype.kind == "f":
-            return series.to_numpy(dtype=np.float64, na_value=np.nan)
-        if dtype.kind in "mM":
-            return series.to_numpy()
-        if dtype.kind in "iu" and not series.hasnans:
-            return series.to_numpy(dtype=f"{dtype.kind}8")
-        positions, values = series.factorize()
-        if dtype.kind == "b" or dtype.name.startswith(("str", "dictionary")):
-            return Factor(values.tolist(), positions)
-        return np.append(values.to_numpy(dtype=object), np.array(None))[positions]
-    if type(dtype).__name__ == "Enum":
-        positions = series.to_physical().cast(int).fill_null(-1).to_numpy()
-        return Factor(dtype.categories.to_list(), positions, True)
-    return series.to_numpy()
-
-
-def read_columns(table: Any) -> Iterator[Array | Factor]:
-    """Yield the columns of an array or a dataframe."""
-    if hasattr(table, "iloc"):
-        yield from (read_series(series) for _, series in table.items())
-    elif hasattr(table, "get_columns"):
-        yield from map(read_series, table.get_columns())
-    else:
-        yield from (column(table, position) for position in range(table.shape[1]))
-
-
-def as_factor(values: Array | Factor, what: str) -> Factor:
-    """Find the distinct values of a column."""
-    if isinstance(values, Factor):
-        return values
-    if values.dtype.kind not in "OT":
-        distinct, positions = np.unique(values, return_inverse=True)
-        return Factor(distinct.tolist(), positions)
-    items = values.tolist()
-    try:
-        index = {value: place for place, value in enumerate(dict.fromkeys(items))}
-    except TypeError as error:
-        raise TypeError(
-            f"{what} cannot be read ({error}): each entry of the argument must be a "
-            "string, a boolean or a number."
-        ) from error
-    return Factor(list(index), np.fromiter(map(index.get, items), np.intp, len(items)))
 
 
 def holds_categories(values: Array | Factor, name: str) -> bool:
@@ -152,44 +91,21 @@ def encode_categories(factor: Factor, categories: tuple[Any, ...]) -> Array:
     """Return each row's position in ``categories``; -1 if it has none."""
     if factor.declared and tuple(factor.values) == categories:
         return factor.positions
-    values = np.fromiter([*factor.values, None], object, len(factor.values) + 1)
-    codes = category_codes(values, {v: code for code, v in enumerate(categories)})
+    known = {category: code for code, category in enumerate(categories)}
+    codes = category_codes(factor.distinct(), known)
     return np.where(codes < len(categories), codes, -1).astype(np.intc)[
         factor.positions
     ]
 
 
-def encode_numbers(values: Array | Factor, name: str) -> Array:
-    """Return a numeric column as float64, with NaN for missing values."""
-    if isinstance(values, Factor):
-        distinct = np.fromiter([*values.values, None], object, len(values.values) + 1)
-        values = distinct[values.positions]
-    if values.dtype.kind == "c":
-        raise ValueError(
-            f"Complex data not supported: column {name!r} of X is complex. Pass its "
-            "real and imaginary parts as two columns."
-        )
-    if values.dtype.kind in "mM":
+def check_numbers(values: Array | Factor, name: str) -> Array:
+    """Return a numeric column as floats. Dates would pass for numbers unnoticed."""
+    if not isinstance(values, Factor) and values.dtype.kind in "mM":
         raise TypeError(
             f"Column {name!r} of X holds dates or durations. Convert them to numbers, "
             "or name the column in categorical_features."
         )
-    try:
-        if values.dtype == object and not all(
-            issubclass(kind, Number) for kind in set(map(type, values))
-        ):
-            values = np.where(missing_mask(values), np.nan, values)
-        return values.astype(np.float64, copy=False)
-    except TypeError as error:
-        raise TypeError(
-            f"Column {name!r} of X must hold numbers or strings ({error}). Convert it, "
-            "or name it in categorical_features."
-        ) from error
-    except (ValueError, OverflowError) as error:
-        raise ValueError(
-            f"Column {name!r} of X is read as numeric, but holds other values "
-            f"({error}). Check the order and the types of the columns."
-        ) from error
+    return as_numbers(values, name)
 
 
 @dataclass(frozen=True)
@@ -210,6 +126,8 @@ class Training:
     class_order: Array
     #: How many classes ``y`` declares.
     n_declared: int
+    #: Selects these rows from all that were given.
+    used: Array | slice
 
     def is_missing(self, feature: int, rows: Any = ...) -> Array:
         """Mark the rows where a feature is missing."""
@@ -233,21 +151,6 @@ def check_table(X: Any) -> Any:
     if X.shape[1] == 0:
         raise ValueError("X has no columns. Pass at least one feature.")
     return X
-
-
-def encode_table(
-    table: Any, categories: Sequence[Categories], names: Sequence[str]
-) -> Array:
-    """Encode new rows: one row of floats per feature, with NaN for missing values."""
-    values = np.empty(table.shape[::-1])
-    for feature, entries in enumerate(read_columns(table)):
-        if (known := categories[feature]) is None:
-            values[feature] = _finite_numbers(entries, names[feature])
-        else:
-            factor = as_factor(entries, f"Column {names[feature]!r} of X")
-            codes = encode_categories(factor, known)
-            values[feature] = np.where(codes < 0, np.nan, codes)
-    return values
 
 
 def prepare(
@@ -293,11 +196,12 @@ def prepare(
         classes=classes,
         class_order=ranks[order],
         n_declared=len(target.values if target.declared else order),
+        used=slice(None) if used is None else used,
     )
 
 
 def _finite_numbers(column: Array | Factor, name: str) -> Array:
-    numbers = encode_numbers(column, name)
+    numbers = check_numbers(column, name)
     if np.isinf(numbers).any():
         raise ValueError(
             f"Column {name!r} of X contains infinity. Replace it with a finite number, "

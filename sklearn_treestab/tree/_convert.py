@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._serialize import check_names, label_array
+from sklearn_treestab.tree._serialize._nested import check_names
+from sklearn_treestab.tree._serialize._records import label_array
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array

@@ -26,9 +26,9 @@ _OF_ANY_NODE = (
     *("n_rows", "n_effective", "observed", "variance"),
 )
 #: What JSON format 1 lacks. Two trees are compared on these only if both hold them.
-_OPTIONAL = (*_OF_ANY_NODE[3:], "learner", "decision_threshold", "gains")
-#: What changes neither a prediction nor a rule's meaning.
-_NOT_COMPARED = ("features_with_missing", "next_id")
+_OPTIONAL = (*_OF_ANY_NODE[3:], "decision_threshold")
+#: What tells how a tree came about, and not what it is.
+_NOT_COMPARED = ("features_with_missing", "learner", "next_id", "gains")
 
 
 @dataclass(eq=False)
@@ -122,7 +122,7 @@ class Nodes:
         for name, mine in self.state().items():
             theirs = getattr(other, name)
             if name in _NOT_COMPARED or (
-                name in _OPTIONAL and (_is_unknown(mine) or _is_unknown(theirs))
+                name in _OPTIONAL and (mine is None or theirs is None)
             ):
                 continue
             if isinstance(mine, np.ndarray) and isinstance(theirs, np.ndarray):
@@ -188,6 +188,12 @@ class Nodes:
         """Return a node's children in order."""
         return self.child_list[self.child_start[node] : self.child_start[node + 1]]
 
+    def children_of(self, splits: Array) -> tuple[Array, Array]:
+        """List all children of ``splits``, each after its parent's place there."""
+        starts = self.child_start[splits]
+        owner, places = join_ranges(starts, self.child_start[splits + 1] - starts)
+        return owner, self.child_list[places]
+
     def positions(self, leaf_ids: Array) -> Array:
         """Return the position in preorder of the leaf with each of these ids."""
         return self.leaves[find_ids(self.ids[self.leaves], leaf_ids)]
@@ -241,8 +247,10 @@ class Nodes:
         return values if self.classes is None else self.classes[values]
 
 
-def _is_unknown(value: Any) -> bool:
-    return value is None or (isinstance(value, Mapping) and not value)
+def join_ranges(starts: Array, lengths: Array) -> tuple[Array, Array]:
+    """Say which range each entry is from, and list the ranges one after another."""
+    owner = np.repeat(np.arange(len(starts)), lengths)
+    return owner, np.arange(len(owner)) + (starts - lengths.cumsum() + lengths)[owner]
 
 
 def find_ids(known: Array, ids: Array) -> Array:

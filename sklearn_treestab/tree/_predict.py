@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
 
+from sklearn_treestab.tree import _traversal
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._dataframes import (
+    as_numbers,
     as_table,
-    column,
     column_names,
     is_missing,
-    numeric_column,
-    take_rows,
+    read_column,
 )
+from sklearn_treestab.utils._labels import as_factor
 from sklearn_treestab.utils._validation import require_rows
 
 DEFAULT_NAME = re.compile(r"x(0|[1-9][0-9]{0,17})")
+#: Sparse rows are made dense in blocks of this many values.
 _CELLS_AT_ONCE = 2**23
+#: Rows that may reach every leaf are followed in blocks of this many paths.
+_PATHS_AT_ONCE = 2**22
 
 
 def locate_columns(nodes: Nodes, table: Any, features: Sequence[int]) -> list[int]:
@@ -68,21 +75,60 @@ def locate_columns(nodes: Nodes, table: Any, features: Sequence[int]) -> list[in
 
 
 def route(nodes: Nodes, X: Any) -> Array:
-    """Return the index, in preorder, of the leaf that each row reaches."""
-    table = as_table(X)
-    count = require_rows(table)
-    router = _Router(nodes)
-    positions = locate_columns(nodes, table, router.features)
-    step = max(1, _CELLS_AT_ONCE // max(1, len(positions)))
-    if count <= step:
-        return router.descend(router.encode(table, positions))
-    blocks = np.split(np.arange(count), range(step, count, step))
-    return np.concatenate(
-        [
-            router.descend(router.encode(take_rows(table, rows), positions))
-            for rows in blocks
-        ]
+    """Return the position, in preorder, of the leaf that each row reaches."""
+    router = router_of(nodes)
+    ends = np.concatenate(
+        [router.descend(*block) for block in _encoded_blocks(router, nodes, X)]
     )
+    if ends.max() >= len(nodes):
+        is_unseen, node = divmod(ends[np.argmax(ends >= len(nodes))], len(nodes))
+        what = "an unseen category" if is_unseen > 1 else "a missing value"
+        raise ValueError(
+            f"X has {what} in column {nodes.feature_names[nodes.feature[node]]!r}, "
+            "and the tree alone does not say where such a row goes. Drop or fill those "
+            "rows, or route them with leaf_ids(model, X)."
+        )
+    return ends
+
+
+def blend(nodes: Nodes, X: Any, outputs: Array) -> Array:
+    """Average the leaves' ``outputs`` where a row takes every branch in part.
+
+    That is where it lacks a split's value, or has an unseen category. The parts are
+    in proportion to the training weight.
+    """
+    router, blocks = router_of(nodes, stop_at_unknown=True), []
+    step = max(1, _PATHS_AT_ONCE // len(nodes.leaves))
+    for values, layout in _encoded_blocks(router, nodes, X):
+        ends = router.descend(values, layout)
+        mixed = outputs[ends % len(nodes)]
+        stopped = np.flatnonzero(ends >= len(nodes))
+        for start in range(0, len(stopped), step):
+            rows = stopped[start : start + step]
+            shares = _leaf_shares(nodes, router, values, layout, rows, ends[rows])
+            mixed[rows] = (shares @ outputs) / shares.sum(axis=1).reshape(-1, 1)
+        blocks.append(mixed)
+    return np.concatenate(blocks)
+
+
+def _leaf_shares(
+    nodes: Nodes, router: Router, values: Array, layout: Array, rows: Array, ends: Array
+) -> Any:
+    """Return how much of each stopped row ends in each node, as a sparse matrix."""
+    owner, shares, arrived = np.arange(len(rows)), np.ones(len(rows)), []
+    while len(owner):
+        splits = ends % len(nodes)
+        source, children = nodes.children_of(splits)
+        parts = nodes.weight[children] / nodes.weight[splits[source]]
+        shares = shares[source] * parts
+        owner, children = owner[source][shares > 0], children[shares > 0]
+        shares = shares[shares > 0]
+        ends = router.descend(values, layout, rows[owner], children)
+        done = ends < len(nodes)
+        arrived.append((shares[done], owner[done], ends[done]))
+        owner, shares, ends = owner[~done], shares[~done], ends[~done]
+    shares, owner, ends = map(np.concatenate, zip(*arrived, strict=True))
+    return sparse.coo_array((shares, (owner, ends)), shape=(len(rows), len(nodes)))
 
 
 def category_codes(values: Array, codes: dict[Any, int]) -> Array:
@@ -103,84 +149,126 @@ def category_codes(values: Array, codes: dict[Any, int]) -> Array:
     return np.fromiter(map(look_up, values.tolist()), np.float64, len(values))
 
 
-class _Router:
-    """Moves all rows one level down at a time.
+class Router:
+    """A tree as the tables of the kernel.
 
-    The values that splits read sit in the rows of one float matrix, the *slots*. A
+    The values that splits read sit in the columns of one float matrix, the *slots*. A
     feature has one slot for its numbers and one for its category codes.
     """
 
-    def __init__(self, nodes: Nodes) -> None:
-        self.nodes = nodes
-        self.is_categorical = np.isnan(nodes.threshold)
-        keys = 2 * nodes.feature[nodes.splits] + self.is_categorical[nodes.splits]
+    def __init__(self, nodes: Nodes, stop_at_unknown: bool) -> None:
+        count, splits = len(nodes), nodes.splits
+        keys = 2 * nodes.feature[splits] + np.isnan(nodes.threshold[splits])
         slots, inverse = np.unique(keys, return_inverse=True)
+        #: The feature of each slot, and the slot of each node.
         self.features = (slots // 2).tolist()
-        self.slot = np.zeros(len(nodes), dtype=np.intp)
-        self.slot[nodes.splits] = inverse
+        self.slot = np.zeros(count, dtype=np.intp)
+        self.slot[splits] = inverse
 
+        #: For each slot of categories, their codes.
         self.codes: dict[int, dict[Any, int]] = {}
         for node, groups in nodes.branches.items():
             codes = self.codes.setdefault(int(self.slot[node]), {})
-            for group in groups:
-                for category in group:
-                    codes.setdefault(category, len(codes))
-        # Each categorical split owns a stretch of `lookup`, from code to branch.
-        self.offset = np.zeros(len(nodes), dtype=np.intp)
-        lookup: list[int] = []
+            for category in chain.from_iterable(groups):
+                codes.setdefault(category, len(codes))
+
+        sizes = np.where(nodes.feature == LEAF, 0, 3)
+        for node in nodes.branches:
+            sizes[node] = len(self.codes[int(self.slot[node])]) + 2
+        self.starts = np.cumsum(sizes) - sizes
+        owner = np.repeat(np.arange(count), sizes)
+        step = np.arange(len(owner)) - self.starts[owner]
+        unknown = np.where(step == 0, nodes.missing[owner], nodes.unseen[owner])
+        branch = np.where(stop_at_unknown, NO_ROUTE, unknown)
+        is_side = (step > 0) & ~np.isnan(nodes.threshold[owner])
+        branch[is_side] = step[is_side] - 1
+        entries, taken = [], []
         for node, groups in nodes.branches.items():
-            codes = self.codes[int(self.slot[node])]
-            self.offset[node] = start = len(lookup)
-            lookup += [int(nodes.unseen[node])] * (len(codes) + 1)
-            for branch, group in enumerate(groups):
-                for category in group:
-                    lookup[start + codes[category]] = branch
-        self.lookup = np.array(lookup, dtype=np.intp)
+            codes, start = self.codes[int(self.slot[node])], int(self.starts[node]) + 1
+            entries += [start + codes[one] for group in groups for one in group]
+            taken += [side for side, group in enumerate(groups) for _ in group]
+        branch[entries] = taken
 
-    def encode(self, table: Any, positions: list[int]) -> Array:
-        values = np.empty((len(positions), table.shape[0]))
-        for slot, position in enumerate(positions):
-            if slot in self.codes:
-                values[slot] = category_codes(column(table, position), self.codes[slot])
-            else:
-                name = self.nodes.feature_names[self.features[slot]]
-                values[slot] = numeric_column(table, position, name)
-            if self.nodes.sparse_missing and sparse.issparse(table):
-                stored = table.indices[
-                    table.indptr[position] : table.indptr[position + 1]
-                ]
-                values[
-                    slot, np.isin(np.arange(table.shape[0]), stored, invert=True)
-                ] = np.nan
-        return values
+        #: Each node as a target: a split as it is, and a leaf as an end.
+        self.as_target = np.arange(count)
+        self.as_target[nodes.leaves] = ~nodes.leaves
+        children = nodes.child_list[nodes.child_start[owner] + np.maximum(branch, 0)]
+        stops = ~(owner + count * np.where(step == 0, 1, 2))
+        self.targets = np.where(branch == NO_ROUTE, stops, self.as_target[children])
+        bounds = np.where(np.isnan(nodes.threshold), np.nan, nodes.bound)
+        self.limits = np.column_stack([bounds, nodes.sentinel])
 
-    def descend(self, values: Array) -> Array:
-        nodes = self.nodes
-        reached = np.zeros(values.shape[1], dtype=np.intp)
-        rows = np.arange(len(reached))
-        while len(rows := rows[nodes.feature[reached[rows]] != LEAF]):
-            at = reached[rows]
-            seen = values[self.slot[at], rows]
-            is_missing_value = np.isnan(seen) | (seen == nodes.sentinel[at])
-            branch = np.where(
-                is_missing_value, nodes.missing[at], seen > nodes.bound[at]
-            )
-            if self.codes:
-                coded = self.is_categorical[at] & ~is_missing_value
-                entries = self.offset[at[coded]] + seen[coded].astype(np.intp)
-                branch[coded] = self.lookup[entries]
-            if (stuck := branch == NO_ROUTE).any():
-                first = np.argmax(stuck)
-                what = (
-                    "a missing value"
-                    if is_missing_value[first]
-                    else "an unseen category"
-                )
-                raise ValueError(
-                    f"X has {what} in column "
-                    f"{nodes.feature_names[nodes.feature[at[first]]]!r}, and the tree "
-                    "alone does not say where such a row goes. Drop or fill those "
-                    "rows, or route them with leaf_ids(model, X)."
-                )
-            reached[rows] = nodes.child_list[nodes.child_start[at] + branch]
-        return reached
+    def layout(self, columns: Any) -> Array:
+        """Tell the kernel which column of the values holds each slot."""
+        columns = np.append(columns, 0).astype(np.intp)  # a lone leaf has no slot
+        return np.column_stack([columns[self.slot], self.starts])
+
+    def descend(
+        self, values: Array, layout: Array, rows: Any = None, start: Any = None
+    ) -> Array:
+        """Walk from the root, or ``rows`` from the nodes ``start``, and say where to.
+
+        An end is a leaf's position. Where a walk stops at a split, it is that split's
+        position plus the number of nodes for a missing value, or twice that for an
+        unseen category.
+        """
+        warn_if_uncompiled(_traversal)
+        if rows is None:
+            rows, at = np.arange(len(values)), np.full(len(values), self.as_target[0])
+        else:
+            at = self.as_target[start]
+        _traversal.descend(values, rows, at, layout, self.limits, self.targets)
+        return np.invert(at, out=at)
+
+
+#: A tree is routed again and again. Its tables go when it does.
+_ROUTERS: WeakKeyDictionary[Nodes, dict[bool, Router]] = WeakKeyDictionary()
+
+
+def router_of(nodes: Nodes, stop_at_unknown: bool = False) -> Router:
+    """Return a tree's tables, which are made once."""
+    known = _ROUTERS.setdefault(nodes, {})
+    if stop_at_unknown not in known:
+        known[stop_at_unknown] = Router(nodes, stop_at_unknown)
+    return known[stop_at_unknown]
+
+
+def _encoded_blocks(
+    router: Router, nodes: Nodes, X: Any
+) -> Iterator[tuple[Array, Array]]:
+    """Yield the rows as floats, with the layout that finds the slots among them."""
+    table = as_table(X)
+    count = require_rows(table)
+    positions = locate_columns(nodes, table, router.features)
+    is_array = isinstance(table, np.ndarray) and table.flags.aligned
+    if is_array and table.dtype in (np.float32, np.float64) and not router.codes:
+        yield table, router.layout(positions)
+        return
+    layout = router.layout(np.arange(len(positions)))
+    step = max(1, _CELLS_AT_ONCE // max(1, len(positions)))
+    if not sparse.issparse(table) or count <= step:
+        yield _slots(router, nodes, table, positions), layout
+        return
+    rows = table.tocsr()
+    for start in range(0, count, step):
+        block = rows[start : start + step].tocsc()
+        yield _slots(router, nodes, block, positions), layout
+
+
+def _slots(router: Router, nodes: Nodes, table: Any, positions: list[int]) -> Array:
+    values = np.empty((len(positions), table.shape[0]))
+    for slot, position in enumerate(positions):
+        entries = read_column(table, position)
+        name = nodes.feature_names[router.features[slot]]
+        if slot in router.codes:
+            factor = as_factor(entries, f"Column {name!r} of X")
+            codes = category_codes(factor.distinct(), router.codes[slot])
+            values[slot] = codes[factor.positions]
+        else:
+            values[slot] = as_numbers(entries, name)
+        if nodes.sparse_missing and sparse.issparse(table):
+            left_out = np.ones(table.shape[0], dtype=bool)
+            start, stop = table.indptr[position : position + 2]
+            left_out[table.indices[start:stop]] = False
+            values[slot, left_out] = np.nan
+    return values.T

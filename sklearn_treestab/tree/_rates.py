@@ -45,7 +45,13 @@ def with_observed(
 ) -> Nodes:
     """Record what ``y`` shows in each node, given the position of each row's leaf."""
     require_length(y, len(positions), "y")
-    target = encode_target(nodes, y)
+    return with_encoded_target(nodes, positions, encode_target(nodes, y), weights)
+
+
+def with_encoded_target(
+    nodes: Nodes, positions: Array, target: Array, weights: Array | None
+) -> Nodes:
+    """Do as :func:`with_observed`, given the result of :func:`encode_target`."""
     weights = np.ones(len(target)) if weights is None else weights / weights.max()
 
     def total(per_row: Array) -> Array:
@@ -65,7 +71,7 @@ def with_observed(
         observed = np.minimum(sums / divisor[:, np.newaxis], 1.0)
     return replace(
         nodes,
-        n_rows=total(weights > 0),
+        n_rows=total(1.0 * (weights > 0)),
         n_effective=mass**2 / np.where(squares > 0, squares, 1.0),
         observed=observed,
         variance=variance,

@@ -8,12 +8,8 @@ from typing import Any
 from sklearn_treestab.tree._export import format_prediction, leaf_conditions, outline
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import route
-from sklearn_treestab.tree._serialize import (
-    read_json,
-    read_nested,
-    write_json,
-    write_nested,
-)
+from sklearn_treestab.tree._serialize._json import read_json, write_json
+from sklearn_treestab.tree._serialize._nested import read_nested, write_nested
 from sklearn_treestab.utils import Array
 
 

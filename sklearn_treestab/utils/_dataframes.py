@@ -2,13 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from numbers import Number
+from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from sklearn.utils import _safe_indexing, indexable
 
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._validation import ParameterError
+
+
+class Factor(NamedTuple):
+    """A column as its distinct values, and each row's position among them.
+
+    Position -1 is a missing value. Unless the column's type ``declared`` the values,
+    they may include missing ones.
+    """
+
+    values: list[Any]
+    positions: Array
+    declared: bool = False
+
+    def distinct(self) -> Array:
+        """Return the values and then None, so that ``positions`` can index them."""
+        return np.fromiter([*self.values, None], object, len(self.values) + 1)
 
 
 def is_frame(X: Any) -> bool:
@@ -20,17 +41,15 @@ def take_rows(X: Any, rows: Array) -> Any:
     """Copy rows by position, and keep the container's type."""
     if X is None:
         return None
-    if hasattr(X, "iloc") or type(X).__module__.startswith("pyarrow"):
-        return X.take(rows)
-    if sparse.issparse(X):
-        return (X if X.format in ("csr", "csc") else X.tocsr())[rows]
-    if isinstance(X, (list, tuple, range)):
-        return [X[row] for row in rows]
-    return X[rows] if hasattr(X, "__getitem__") else np.asarray(X)[rows]
+    # scikit-learn 1.6 cannot index Arrow, nor later releases of polars.
+    library = type(X).__module__.partition(".")[0]
+    if library in ("pyarrow", "polars"):
+        return X.take(rows) if library == "pyarrow" else X[rows]
+    return _safe_indexing(*indexable(X), rows)
 
 
 def as_table(X: Any) -> Any:
-    """Return ``X`` in a two-dimensional form that :func:`column` can read."""
+    """Return ``X`` in a two-dimensional form that :func:`read_column` can read."""
     if is_frame(X):
         return X
     if sparse.issparse(X):
@@ -58,20 +77,84 @@ def default_names(n_features: int) -> tuple[str, ...]:
     return tuple(f"x{position}" for position in range(n_features))
 
 
-def column(table: Any, position: int) -> Array:
-    """Return one column of :func:`as_table`'s result; None or NaN is missing."""
+def read_column(table: Any, position: int) -> Array | Factor:
+    """Read one column of :func:`as_table`'s result."""
     if sparse.issparse(table):
         return table[:, [position]].toarray().ravel()
     if isinstance(table, np.ndarray):
         return table[:, position]
+    if hasattr(table, "iloc"):  # narwhals refuses a frame that repeats any name
+        return read_series(table.iloc[:, position])
+    return read_series(nw.from_native(table, eager_only=True)[:, position].to_native())
+
+
+def read_columns(table: Any) -> Iterator[Array | Factor]:
+    """Read every column, which pandas does faster than one at a time."""
     if hasattr(table, "iloc"):
-        series = table.iloc[:, position]
-        if isinstance(series.dtype, np.dtype) and series.dtype != object:
-            return series.to_numpy()
-        return np.where(series.isna(), np.array(None), series.astype(object))
-    if hasattr(table, "to_series"):
-        return table.to_series(position).to_numpy()
-    return table.column(position).to_numpy(zero_copy_only=False)
+        return (read_series(series) for _, series in table.items())
+    return (read_column(table, position) for position in range(table.shape[1]))
+
+
+def read_series(native: Any) -> Array | Factor:
+    """Read a series. It is a factor if its type holds categories, text or booleans."""
+    own_type: Any = getattr(native, "dtype", None)
+    if isinstance(own_type, np.dtype):
+        return native.to_numpy()
+    if getattr(own_type, "name", None) == "category":
+        return Factor(own_type.categories.tolist(), native.array.codes, True)
+    series = nw.from_native(native, series_only=True)
+    dtype, missing = series.dtype, series.is_null().to_numpy()
+    is_plain_time = dtype.is_temporal() and not getattr(dtype, "time_zone", None)
+    if dtype.is_float() or is_plain_time or (dtype.is_integer() and not missing.any()):
+        return series.to_numpy()
+    if dtype not in (nw.String, nw.Boolean, nw.Categorical, nw.Enum):
+        # As objects, large integers keep every digit beside a missing value.
+        return np.where(missing, np.array(None), np.fromiter(series.to_list(), object))
+    known = series.filter(~series.is_null())
+    if dtype != nw.Boolean:
+        known = known.cast(nw.String)
+    listed = isinstance(dtype, nw.Enum) and list(dtype.categories)
+    values = listed or known.unique().to_list()
+    positions = np.full(len(missing), -1)
+    if values:
+        codes = known.replace_strict(values, range(len(values)), return_dtype=nw.Int64)
+        positions[~missing] = codes.to_numpy()
+    return Factor(values, positions, bool(listed))
+
+
+def column(table: Any, position: int) -> Array:
+    """Return one column as an array, in which None or NaN is missing."""
+    return _expanded(read_column(table, position))
+
+
+def _expanded(values: Array | Factor) -> Array:
+    return values.distinct()[values.positions] if isinstance(values, Factor) else values
+
+
+def as_numbers(values: Array | Factor, name: str) -> Array:
+    """Return a column as float64, with NaN for missing values. It may be no copy."""
+    values = _expanded(values)
+    if values.dtype.kind == "c":
+        raise ValueError(
+            f"Complex data not supported: column {name!r} of X is complex. Pass its "
+            "real and imaginary parts as two columns."
+        )
+    try:
+        if values.dtype == object and not all(
+            issubclass(kind, Number) for kind in set(map(type, values))
+        ):
+            values = np.where(missing_mask(values), np.nan, values)
+        return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ParameterError(
+            f"Column {name!r} of X is read as numeric, so it must hold numbers "
+            f"({error}). Check the order and the types of the columns."
+        ) from error
+
+
+def numeric_column(table: Any, position: int, name: str) -> Array:
+    """Return one column as :func:`as_numbers` does."""
+    return as_numbers(read_column(table, position), name)
 
 
 def is_missing(value: Any) -> bool:
@@ -89,18 +172,25 @@ def missing_mask(values: Array) -> Array:
     return values != values
 
 
-def numeric_column(table: Any, position: int, name: str) -> Array:
-    """Return one column as float64, with NaN for missing values."""
-    values = column(table, position)
-    try:
-        if values.dtype == object:
-            values = np.where(missing_mask(values), np.nan, values)
-        return values.astype(np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"Column {name!r} of X must hold numbers, because a tree compares it "
-            f"with a threshold ({error}). Check the order and the types of the columns."
-        ) from error
+def any_missing(values: Array | Factor) -> bool:
+    """Say whether a column has a missing value."""
+    if isinstance(values, Factor):
+        return bool((values.positions < 0).any())
+    return bool(missing_mask(values).any())
+
+
+def columns_with_missing(X: Any) -> frozenset[int]:
+    """Return the positions of the columns that have missing values."""
+    if sparse.issparse(X):
+        entries = X.tocoo()
+        return frozenset(entries.col[np.isnan(entries.data)].tolist())
+    with suppress(ValueError):  # a list of texts, say, has no columns
+        return frozenset(
+            position
+            for position, one in enumerate(read_columns(as_table(X)))
+            if any_missing(one)
+        )
+    return frozenset()
 
 
 def plain(value: Any) -> Any:
@@ -122,15 +212,3 @@ def without_zero_weights(weights: Array | None, X: Any, y: Any) -> tuple[Any, An
         return X, y
     rows = np.flatnonzero(weights)
     return take_rows(X, rows), take_rows(y, rows)
-
-
-def columns_with_missing(X: Any) -> frozenset[int]:
-    """Return the positions of the columns that have missing values."""
-    if sparse.issparse(X):
-        entries = X.tocoo()
-        return frozenset(entries.col[np.isnan(entries.data)].tolist())
-    with suppress(ValueError):  # a list of texts, say, has no columns
-        table = as_table(X)
-        positions = range(table.shape[1])
-        return frozenset(p for p in positions if missing_mask(column(table, p)).any())
-    return frozenset()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import missing_mask
+from sklearn_treestab.utils._dataframes import Factor, missing_mask
 from sklearn_treestab.utils._validation import require_rows
 
 
@@ -29,7 +29,7 @@ def encode(values: Array) -> tuple[Array, Array]:
             present[values] = True
             distinct = np.flatnonzero(present)
             return distinct, compact(present.cumsum() - 1, len(distinct))[values]
-    if values.dtype != object:
+    if values.dtype.kind not in "OT":
         distinct, codes = np.unique(values, return_inverse=True)
         return distinct, compact(codes, len(distinct))
     items = values.tolist()
@@ -40,6 +40,20 @@ def encode(values: Array) -> tuple[Array, Array]:
     positions = {value: position for position, value in enumerate(ordered)}
     codes = np.fromiter(map(positions.__getitem__, items), np.intp, len(items))
     return np.fromiter(ordered, object, len(ordered)), compact(codes, len(ordered))
+
+
+def as_factor(values: Array | Factor, what: str) -> Factor:
+    """Find the distinct values of a column."""
+    if isinstance(values, Factor):
+        return values
+    try:
+        distinct, codes = encode(values)
+    except TypeError as error:
+        raise TypeError(
+            f"{what} cannot be read ({error}): each entry of the argument must be a "
+            "string, a boolean or a number."
+        ) from error
+    return Factor(distinct.tolist(), codes)
 
 
 def id_array(values: Any) -> Array:

@@ -103,7 +103,7 @@ def test_a_cut_avoids_a_crowd_of_close_values():
 
 def test_values_too_close_to_cut_get_a_warning():
     X, y = from_counts({1e-7: {"p": 9}, 2e-7: {"q": 9}})
-    with pytest.warns(UserWarning, match=r"cannot cut the columns \['x'\]"):
+    with pytest.warns(UserWarning, match=r"cannot split the columns \['x'\]"):
         assert C45Classifier().fit(X, y).get_n_leaves() == 1
 
 

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import sklearn_treestab
-from sklearn_treestab.learners import C45Classifier, _base
+from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.learners._c45._grower import Grower, Pruner
 from sklearn_treestab.learners._c45._node_rows import Rows
 from sklearn_treestab.learners._training import prepare
-from sklearn_treestab.tree import as_tree
+from sklearn_treestab.tree import _predict, as_tree
 from tests.learners.data import mixed_data
 
 problems = st.builds(
@@ -66,7 +66,7 @@ def test_whole_weights_equal_repeated_and_shuffled_rows(learner, problem, seed):
     np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X))
 
 
-@pytest.mark.filterwarnings("ignore:C4.5 cannot cut")
+@pytest.mark.filterwarnings("ignore:C4.5 cannot split")
 @given(
     arrays(float, (30, 2), elements=st.floats(allow_infinity=False), fill=st.nothing()),
     arrays(float, 30, elements=st.floats(1e-300, 1e12)),
@@ -82,7 +82,7 @@ def test_blocks_of_gappy_rows_give_the_same_probabilities(monkeypatch):
     X, y = mixed_data(0, gaps=0.2)
     model = C45Classifier().fit(X, y)
     expected = model.predict_proba(X)
-    monkeypatch.setattr(_base, "_PATHS_AT_ONCE", 7 * model.get_n_leaves())
+    monkeypatch.setattr(_predict, "_PATHS_AT_ONCE", 7 * model.get_n_leaves())
     np.testing.assert_array_equal(model.predict_proba(X), expected)
 
 

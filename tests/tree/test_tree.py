@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given
+from scipy import sparse
 
 from sklearn_treestab import Tree
 from tests.trees import chain, cut, grid, leaf, specs
@@ -173,4 +174,4 @@ def test_many_rows_are_routed_in_blocks(monkeypatch):
     tree, X = Tree.from_nested(chain(20)), np.arange(25.0)[:, None]
     whole = tree.apply(X)
     monkeypatch.setattr("sklearn_treestab.tree._predict._CELLS_AT_ONCE", 7)
-    assert tree.apply(X).tolist() == whole.tolist()
+    assert tree.apply(sparse.csr_matrix(X)).tolist() == whole.tolist()

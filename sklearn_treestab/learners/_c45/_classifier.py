@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
-from sklearn_treestab.learners._base import Draft, TreeLearner
 from sklearn_treestab.learners._c45 import _splitter
 from sklearn_treestab.learners._c45._grower import Grower, Pruner
 from sklearn_treestab.learners._c45._thresholds import MIN_GAP, TOLERANCE
+from sklearn_treestab.learners._growing import (
+    GrowingClassifier,
+    build_tree,
+    settle_ties,
+)
 from sklearn_treestab.learners._training import (
     Training,
     check_size,
 )
+from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._predict import blend
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._validation import check_flag, check_limit, check_number
 
 
-class C45Classifier(TreeLearner):
+class C45Classifier(GrowingClassifier):
     """Quinlan's C4.5 decision tree, release 8, as Weka's J48 grows it.
 
     Splits are chosen by gain ratio: a threshold of a numeric column, or one branch for
@@ -46,9 +51,9 @@ class C45Classifier(TreeLearner):
     subtree_raising : bool, default=True
         Whether pruning may put a node's heaviest branch in its place. False is
         J48's ``-S``.
-    categorical_features : array-like of str, int or bool, default=None
+    categorical_features : array-like of str, int or bool, or "from_dtype", default=None
         Columns to read as categories, by name, position or mask, in addition to
-        those that hold categories, strings or booleans.
+        those that hold categories, strings or booleans. "from_dtype" adds none.
 
     Attributes
     ----------
@@ -56,6 +61,8 @@ class C45Classifier(TreeLearner):
         The sorted labels that occur in ``y``.
     categories_ : list of {tuple, None}
         For each feature, its categories in order, or None if it is numeric.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each feature's share of the fall in Gini impurity.
     n_features_in_ : int
         The number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -106,7 +113,7 @@ class C45Classifier(TreeLearner):
         self.subtree_raising = subtree_raising
         self.categorical_features = categorical_features
 
-    def _grow(self, data: Training) -> Iterable[Draft]:
+    def _grow(self, data: Training) -> Tree:
         total = data.weights.sum()
         confidence = check_number(self.confidence, "confidence", 0, 0.5, "right")
         min_leaf = check_size(self.min_samples_leaf, "min_samples_leaf", 1, total)
@@ -127,7 +134,39 @@ class C45Classifier(TreeLearner):
         grower.grow(max_depth)
         if prune:
             Pruner(grower.rows, grower.splits, confidence, raising).prune()
-        return grower.drafts()
+        return build_tree(grower.drafts(), data, self._tie_tolerance)
 
-    def _probabilities(self, values: Array) -> Array:
-        return self._fitted.blend(values)
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row.
+
+        Parameters
+        ----------
+        X : {array-like, dataframe} of shape (n_rows, n_features)
+            Rows with the training columns.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_rows,)
+            One of ``classes_`` per row.
+        """
+        winners = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[winners]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's share of the weight in the leaves that a row reaches.
+
+        Parameters
+        ----------
+        X : {array-like, dataframe} of shape (n_rows, n_features)
+            Rows with the training columns.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_rows, n_classes)
+            Probabilities in the order of ``classes_``. Of tied classes, the one that
+            :meth:`predict` returns is lifted by a rounding error if argmax needs it.
+        """
+        nodes = self._treestab_tree()._nodes
+        assert nodes.probabilities is not None
+        proba = blend(nodes, self._check_rows(X), nodes.probabilities)
+        return settle_ties(proba, self._class_order, self._tie_tolerance)

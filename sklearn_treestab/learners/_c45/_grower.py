@@ -7,7 +7,6 @@ from statistics import NormalDist
 
 import numpy as np
 
-from sklearn_treestab.learners._base import Draft
 from sklearn_treestab.learners._c45._node_rows import Part, Rows
 from sklearn_treestab.learners._c45._splitter import GainSearch
 from sklearn_treestab.learners._c45._thresholds import (
@@ -16,6 +15,7 @@ from sklearn_treestab.learners._c45._thresholds import (
     Split,
     allow_interrupt,
 )
+from sklearn_treestab.learners._growing import Draft
 from sklearn_treestab.learners._training import Training
 
 #: The simpler form wins unless it is worse by more than this many errors.

@@ -17,7 +17,7 @@ from sklearn_treestab.tree._readers._protocol import (
     UnreadableTreeError,
     is_from,
 )
-from sklearn_treestab.tree._serialize import read_nested
+from sklearn_treestab.tree._serialize._nested import read_nested
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import default_names

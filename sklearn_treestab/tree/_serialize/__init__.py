@@ -1,0 +1,1 @@
+"""A tree's two stored forms. docs/json-format.md describes both."""

@@ -1,0 +1,18 @@
+cimport cython
+
+ctypedef Py_ssize_t index
+
+ctypedef fused real:
+    float
+    double
+
+cdef index BLOCK
+
+@cython.locals(
+    active="Py_ssize_t[::1]", block=index, count=index, walk=index, remaining=index,
+    place=index, node=index, step=index, value=double, bound=double,
+)
+cpdef descend(
+    const real[:, :] values, const index[::1] rows, index[::1] at,
+    const index[:, ::1] layout, const double[:, ::1] limits, const index[::1] targets,
+)

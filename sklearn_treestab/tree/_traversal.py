@@ -1,0 +1,49 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
+"""Kernel: the one loop that sends rows down a tree; the ``.pxd`` file holds the types.
+
+A split owns a stretch of ``targets``: first where a missing value goes, and then where
+each side of its threshold or each category code does. A target is the next split, or
+a negative number that ends the walk. ``Router`` builds the tables, so no index is
+checked here.
+"""
+
+from typing import Any
+
+import numpy as np
+
+#: So many rows take each step together. Their steps do not wait for each other, which
+#: hides the time that the processor needs to fetch a node.
+BLOCK = 128
+
+
+def descend(
+    values: Any, rows: Any, at: Any, layout: Any, limits: Any, targets: Any
+) -> None:
+    """Move each of ``rows`` from its node in ``at`` to its end, in place.
+
+    For each node, ``layout`` holds its column of ``values`` and its start in
+    ``targets``; ``limits`` its bound (NaN for categories) and its mark for missing.
+    """
+    active = np.empty(BLOCK, np.intp)
+    for block in range((len(rows) + BLOCK - 1) // BLOCK):
+        count = 0
+        for walk in range(block * BLOCK, min((block + 1) * BLOCK, len(rows))):
+            active[count] = walk
+            count += at[walk] >= 0
+        while count:
+            remaining = 0
+            for place in range(count):
+                walk = active[place]
+                node = at[walk]
+                value, bound = values[rows[walk], layout[node, 0]], limits[node, 0]
+                if value != value or value == limits[node, 1]:
+                    step = 0
+                elif bound != bound:
+                    step = int(value)
+                    step += 1
+                else:
+                    step = 1 + (value > bound)
+                at[walk] = node = targets[layout[node, 1] + step]
+                active[remaining] = walk
+                remaining += node >= 0
+            count = remaining
