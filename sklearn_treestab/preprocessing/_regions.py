@@ -92,7 +92,9 @@ class _RegionTransformer(TransformerMixin, Wrapper):
 
     def _leaves(self, X: Any) -> Array:
         check_is_fitted(self)
-        leaves = ModelView(self._catalogue.model, X, "estimator").leaves()
+        leaves = ModelView(
+            self._catalogue.model, X, "estimator", by_name=False
+        ).leaves()
         return leaves.reshape(len(leaves), -1)
 
     def _input_names(self, input_features: Any) -> tuple[str, ...] | None:
@@ -283,7 +285,7 @@ class Catalogue:
 
     def __init__(self, model: Any, X: Any) -> None:
         self.model = model
-        view = ModelView(model, X, "estimator")
+        view = ModelView(model, X, "estimator", by_name=False)
         self.leaves = [member.leaf_list() for member in view.members()]
         self.features_with_missing = columns_with_missing(X)
         self.size = sum(map(len, self.leaves))

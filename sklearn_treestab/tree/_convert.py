@@ -7,18 +7,23 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._pipeline._trace import with_constraints
+from sklearn_treestab.tree._rates import with_observed
 from sklearn_treestab.tree._serialize._nested import check_names
 from sklearn_treestab.tree._serialize._records import label_array
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
-from sklearn_treestab.utils._validation import require_rows
+from sklearn_treestab.utils._validation import check_weights, require_rows
 
 
 def as_tree(
     model: Any,
+    X: Any = None,
+    y: Any = None,
     *,
+    sample_weight: Any = None,
     feature_names: Sequence[str] | None = None,
     class_names: Sequence[Any] | None = None,
 ) -> Tree:
@@ -31,6 +36,17 @@ def as_tree(
     ----------
     model : estimator or Tree
         A fitted decision tree: bare, or inside pipelines, searches and wrappers.
+        Inside a threshold or calibration wrapper, the tree predicts as the wrapper.
+    X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features), \
+            default=None
+        Rows, as ``model.predict`` takes them. The tree is checked to send each one
+        to the model's own leaf. Pass them whenever you have them.
+    y : array-like of shape (n_rows,), default=None
+        The target of ``X``. Each node then holds the number of these rows and their
+        observed rates or mean. Without ``y`` it holds those of the training rows, if
+        the model does: a weighted model does not.
+    sample_weight : array-like of shape (n_rows,), default=None
+        The rows' weights in those rates.
     feature_names : list of str, default=None
         Names for all input columns, in place of those that the model knows.
     class_names : list, default=None
@@ -45,7 +61,8 @@ def as_tree(
     Raises
     ------
     ValueError
-        If the model is an ensemble, or a step such as PCA has no inverse.
+        If the model is an ensemble, or a step such as PCA has no inverse, or if the
+        tree would send a row of ``X`` to another leaf than the model does.
 
     Examples
     --------
@@ -58,11 +75,22 @@ def as_tree(
     >>> as_tree(model, feature_names=["age"]).rules()
     ['if age <= 35 then no', 'if age > 35 then yes']
     """
-    return Tree(_renamed(ModelView(model).nodes(), feature_names, class_names))
+    if X is None and y is not None:
+        raise ValueError("y is given without X. Pass both: as_tree(model, X, y).")
+    if y is None and sample_weight is not None:
+        raise ValueError(
+            "sample_weight weighs the rates of y, and y is not given. Pass X and y too."
+        )
+    view = ModelView(model, X)
+    weights = None if X is None else check_weights(sample_weight, require_rows(X))
+    nodes = view.nodes(every_row=True)
+    if y is not None:
+        nodes = with_observed(nodes, nodes.positions(view.leaves()), y, weights)
+    return Tree(_renamed(nodes, feature_names, class_names))
 
 
 def as_trees(
-    ensemble: Any, *, feature_names: Sequence[str] | None = None
+    ensemble: Any, X: Any = None, *, feature_names: Sequence[str] | None = None
 ) -> list[Tree]:
     """Read every tree of a fitted ensemble, in the user's columns and labels.
 
@@ -71,6 +99,10 @@ def as_trees(
     ensemble : estimator
         A fitted forest, bagging or boosting model, bare or wrapped. A single tree
         gives a list of one.
+    X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features), \
+            default=None
+        Rows on which every tree is checked, as in :func:`as_tree`. They also tell
+        which columns hold categories, where a booster does not record that.
     feature_names : list of str, default=None
         Names for all input columns, in place of those that the model knows.
 
@@ -90,8 +122,11 @@ def as_trees(
     >>> [tree.n_leaves for tree in as_trees(forest)]
     [2, 2, 2]
     """
-    members = ModelView(ensemble, name="ensemble").members()
-    return [Tree(_renamed(member.nodes(), feature_names, None)) for member in members]
+    view = ModelView(ensemble, X, "ensemble")
+    if X is not None:
+        require_rows(X)
+    trees = (member.nodes(every_row=True) for member in view.members())
+    return [Tree(_renamed(nodes, feature_names, None)) for nodes in trees]
 
 
 def leaf_ids(model: Any, X: Any) -> Array:
@@ -104,7 +139,7 @@ def leaf_ids(model: Any, X: Any) -> Array:
     model : estimator or Tree
         A fitted tree or ensemble of trees, bare or wrapped.
     X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
-        Rows, as ``model.predict`` takes them.
+        Rows, as ``model.predict`` takes them. A dataframe's columns are found by name.
 
     Returns
     -------
@@ -132,7 +167,7 @@ def _renamed(nodes: Nodes, feature_names: Any, class_names: Any) -> Nodes:
                 f"feature_names has {len(names)} names for "
                 f"{len(nodes.feature_names)} features. Name every input column."
             )
-        nodes = replace(nodes, feature_names=names, named=True)
+        nodes = with_constraints(replace(nodes, feature_names=names, named=True), nodes)
     if class_names is not None:
         labels = [plain(label) for label in class_names]
         count = 0 if nodes.classes is None else len(nodes.classes)

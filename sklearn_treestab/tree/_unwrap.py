@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted
 
+from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS
 from sklearn_treestab.tree._readers import find_reader
+from sklearn_treestab.tree._readers._protocol import is_from
 from sklearn_treestab.utils import Array
+
+#: Named transformers, in the order in which rows pass through them.
+Steps: TypeAlias = tuple[tuple[str, Any], ...]
+#: What searches call the candidates that they try.
+_GRIDS = ("param_grid", "param_distributions", "search_spaces")
 
 
 @dataclass(frozen=True)
@@ -22,8 +32,7 @@ class Unwrapped:
     """A model's core, and what happens to rows before it and to outputs after it."""
 
     core: Any
-    #: Named transformers, in the order in which rows pass through them.
-    steps: tuple[tuple[str, Any], ...] = ()
+    steps: Steps = ()
     #: Transformers of the target, outermost first.
     target_steps: tuple[Any, ...] = ()
     #: The wrappers that were taken off, outermost first.
@@ -35,6 +44,20 @@ class Unwrapped:
             X = step.transform(X)
         return X
 
+    @property
+    def counts_its_rows(self) -> bool:
+        """Whether the core counted the user's own rows and targets as it routes them.
+
+        A sampler adds or drops rows, and a target encoder encodes its training rows
+        otherwise than any later ones.
+        """
+        pipelines = [one for one in self.wrappers if isinstance(one, Pipeline)]
+        parts = [part for one in pipelines for part in one.get_params().values()]
+        return not self.target_steps and not any(
+            hasattr(part, "fit_resample") or isinstance(part, TargetEncoder)
+            for part in parts
+        )
+
     def restore_target(self, values: Array) -> Array:
         """Turn the core's predictions into the user's units."""
         for step in reversed(self.target_steps):
@@ -43,12 +66,21 @@ class Unwrapped:
 
 
 def is_search(model: Any) -> bool:
-    """Say whether a model is a parameter search, scikit-learn's or a look-alike."""
+    """Say whether a model is a parameter search.
+
+    scikit-learn's estimators are told by their type. Another library's search is
+    known by its winner, and before it has one by its name or its grid.
+    """
+    if is_from(model, "sklearn", "BaseSearchCV"):
+        return True
+    if type(model).__module__.startswith("sklearn.") or find_reader(model):
+        return False
     state = getattr(model, "__dict__", {})
-    return "best_estimator_" in state or {"estimator", "refit", "cv"} <= set(state)
+    searches = "Search" in type(model).__name__ or any(key in state for key in _GRIDS)
+    return "best_estimator_" in state or (searches and "estimator" in state)
 
 
-def active_steps(steps: Any) -> tuple[tuple[str, Any], ...]:
+def active_steps(steps: Any) -> Steps:
     """Leave out the steps of a pipeline that do nothing to the rows to predict."""
     return tuple(
         (name, step)
@@ -82,6 +114,15 @@ def unwrap(model: Any, *, fitted: bool = True, name: str = "model") -> Unwrapped
                 found = replace(found, target_steps=targets)
         elif hasattr(type(model), "_treestab_inner"):
             inner = model._treestab_inner() if fitted else model.estimator
+        elif isinstance(model, THRESHOLD_WRAPPERS):
+            inner = model.estimator
+            if fitted:  # a fixed threshold around a fitted model needs no fit
+                if isinstance(model, TunedThresholdClassifierCV):
+                    require_fitted(model, name)
+                inner = getattr(model, "estimator_", inner)
+        elif _calibrates_one_model(model, fitted):
+            pairs = model.calibrated_classifiers_ if fitted else [model]
+            inner = pairs[0].estimator
         elif is_search(model):
             inner = _best_estimator(model, name) if fitted else _first_candidate(model)
         else:
@@ -89,6 +130,16 @@ def unwrap(model: Any, *, fitted: bool = True, name: str = "model") -> Unwrapped
                 require_fitted(model, name)
             return found
         found = replace(found, core=inner, wrappers=(*found.wrappers, model))
+
+
+def _calibrates_one_model(model: Any, fitted: bool) -> bool:
+    if not isinstance(model, CalibratedClassifierCV):
+        return False
+    if fitted:
+        return len(getattr(model, "calibrated_classifiers_", ())) == 1
+    is_frozen = isinstance(model.estimator, FrozenEstimator)
+    alone = is_frozen if model.ensemble == "auto" else not model.ensemble
+    return alone and model.estimator is not None
 
 
 def _first_candidate(search: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,15 +10,31 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from sklearn_treestab.tree._check import Mismatch, reconcile
+from sklearn_treestab.tree._decisions import DECISION_WRAPPERS, with_decisions
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._pipeline._trace import in_ensemble_columns, trace_back
+from sklearn_treestab.tree._pipeline._rewrite import step_name
+from sklearn_treestab.tree._pipeline._trace import (
+    in_ensemble_columns,
+    trace_back,
+    trail_of,
+)
 from sklearn_treestab.tree._readers import find_reader, require_reader
-from sklearn_treestab.tree._readers._protocol import Member, UnreadableTreeError
+from sklearn_treestab.tree._readers._protocol import (
+    Member,
+    MisreadTreeError,
+    Reader,
+    UnreadableTreeError,
+)
 from sklearn_treestab.tree._readers._sklearn import DecisionTreeReader
 from sklearn_treestab.tree._tree import Tree
-from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.tree._unwrap import Steps, unwrap
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import take_rows
+from sklearn_treestab.utils._dataframes import column_names, select_columns, take_rows
+
+_NO_COUNTS: dict[str, Any] = dict.fromkeys(
+    ("n_rows", "n_effective", "observed", "variance")
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +48,8 @@ class Traits:
     task: str | None
     has_probabilities: bool
     multi_output: bool
+    #: Whether rows have leaves or clusters. Bagging of other models has none.
+    has_leaves: bool = True
 
 
 def traits_of(model: Any, *, fitted: bool = True, name: str = "model") -> Traits:
@@ -40,24 +59,38 @@ def traits_of(model: Any, *, fitted: bool = True, name: str = "model") -> Traits
     kind = "other" if reader is None else reader.kind
     if isinstance(core, Tree):
         task = "regression" if core.classes is None else "classification"
-        return Traits("Tree", kind, task, False, False)
+        return Traits("Tree", kind, task, core._nodes.probabilities is not None, False)
     predicts = kind != "clusterer" and hasattr(core, "predict") and hasattr(core, "fit")
     task = "classification" if predicts and is_classifier(core) else "regression"
+    base = getattr(core, "estimator", None) if kind == "ensemble" else None
     return Traits(
         name=type(core).__name__,
         kind=kind,
         task=task if predicts else None,
         has_probabilities=hasattr(model, "predict_proba"),
         multi_output=getattr(core, "n_outputs_", 1) > 1,
+        has_leaves=reader is not None and (base is None or _has_leaves(base)),
     )
 
 
-class ModelView:
-    """A fitted model, and the rows to try it on if there are any."""
+def _has_leaves(estimator: Any) -> bool:
+    return traits_of(estimator, fitted=False).has_leaves
 
-    def __init__(self, model: Any, X: Any = None, name: str = "model") -> None:
-        self.model, self.X, self.name = model, X, name
+
+class ModelView:
+    """A fitted model, and the rows to try it on if there are any.
+
+    The model gets its own columns out of a dataframe, unless ``by_name`` is off and
+    it is left to refuse others. Every tree that a view with rows returns has been
+    checked against the model's own leaves.
+    """
+
+    def __init__(
+        self, model: Any, X: Any = None, name: str = "model", *, by_name: bool = True
+    ) -> None:
+        self.model, self.X, self.name, self.by_name = model, X, name, by_name
         self.parts = unwrap(model, name=name)
+        self._checked: dict[tuple[bool, bool], Nodes] = {}
 
     def traits(self) -> Traits:
         return traits_of(self.model, name=self.name)
@@ -77,25 +110,36 @@ class ModelView:
 
     def predict(self) -> Array:
         self._check_columns()
-        return np.asarray(self.model.predict(self.X))
+        return np.asarray(self.model.predict(self._rows))
 
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
         self._check_columns()
-        classes = np.asarray(self.parts.core.classes_)
-        return classes, np.asarray(self.model.predict_proba(self.X))
+        core = self.parts.core
+        owner = self.model if hasattr(self.model, "classes_") else core
+        classes = core.classes if isinstance(core, Tree) else owner.classes_
+        return np.asarray(classes), np.asarray(self.model.predict_proba(self._rows))
 
-    def nodes(self, *, splits_only: bool = False) -> Nodes:
-        """Return the tree in the user's columns and units.
+    def nodes(self, *, splits_only: bool = False, every_row: bool = False) -> Nodes:
+        """Return the tree in the user's columns and units, checked on the rows.
 
-        With ``splits_only``, the caller promises to ignore its predictions.
+        With ``splits_only``, the caller promises to ignore its predictions. With
+        ``every_row``, the model must accept the rows and the tree must route them all.
         """
-        nodes = self._core_nodes(splits_only)
-        return self._in_user_terms(nodes, restore_target=not splits_only)
+        key = splits_only, every_row
+        if key not in self._checked:
+            nodes = self._in_user_terms(self._before_steps(splits_only), splits_only)
+            self._checked[key] = self._check(nodes, self._host.parts.steps, every_row)
+        return self._checked[key]
 
     def nodes_after_steps(self) -> Nodes:
         """Return the splits alone, in the outputs of the last step before the core."""
-        return self._with_step_names(self._core_nodes(splits_only=True))
+        nodes = self._check(self._before_steps(splits_only=True), (), every_row=False)
+        return self._host._with_step_names(nodes)
+
+    def leaf_positions(self) -> Array:
+        """Return the position in :meth:`nodes` of the model's own leaf for each row."""
+        return self._before_steps(splits_only=True).positions(self.leaves())
 
     def leaf_list(self) -> Array:
         """Return the ids of a single tree's leaves, from left to right."""
@@ -107,13 +151,16 @@ class ModelView:
         if reader is None:
             return None
         rows = reader.training_rows(self.parts.core)
-        if rows is None and reader.kind == "ensemble":
+        if rows is None and reader.kind == "ensemble" and reader.fits_on_all_rows:
             return self.members()[0].training_rows()
         return rows
 
     def predictions_at(self, leaves: Array) -> Array:
         """Return what a single tree predicts at the leaves with these ids."""
         core = self.parts.core
+        if any(isinstance(one, DECISION_WRAPPERS) for one in self.parts.wrappers):
+            nodes = with_decisions(self._core_nodes(False), self.parts.wrappers)
+            return nodes.predictions(nodes.positions(leaves))
         values = require_reader(core, self.name).predictions_at(core, leaves)
         return self.parts.restore_target(values)
 
@@ -122,12 +169,33 @@ class ModelView:
         reader = require_reader(self.parts.core, self.name)
         if reader.kind != "ensemble":
             return [self]
-        members = reader.members(self.parts.core)
+        members = reader.members(self.parts.core, self._rows_if_accepted)
         return [_MemberView(self, i, member) for i, member in enumerate(members)]
+
+    @property
+    def _host(self) -> ModelView:
+        """The view whose pipeline the user's rows enter."""
+        return self
+
+    @cached_property
+    def _rows(self) -> Any:
+        """The model's own columns. If some are lacking, the model says so itself."""
+        if not self.by_name or (given := column_names(self.X)) is None:
+            return self.X
+        first = self.parts.steps[0][1] if self.parts.steps else self.parts.core
+        names = (find_reader(first) or Reader()).fitted_names(first, given)
+        return self.X if names is None else select_columns(self.X, list(names))
 
     @cached_property
     def _core_rows(self) -> Any:
-        return self.parts.transform(self.X)
+        return self.parts.transform(self._rows)
+
+    @cached_property
+    def _rows_if_accepted(self) -> Any:
+        try:
+            return None if self.X is None else self._core_rows
+        except ValueError:
+            return None
 
     @cached_property
     def _own_leaves(self) -> Array | None:
@@ -142,7 +210,54 @@ class ModelView:
 
     def _check_columns(self) -> None:
         if not self.parts.steps and (reader := find_reader(self.parts.core)):
-            reader.check_columns(self.parts.core, self.X)
+            reader.check_columns(self.parts.core, self._rows)
+
+    def _check(self, nodes: Nodes, steps: Steps, every_row: bool) -> Nodes:
+        """Hold a tree that reads the input of ``steps`` to the model's own leaves."""
+        if self.X is None:
+            return nodes
+        try:
+            reached = nodes.positions(self.leaves())
+        except ValueError:  # structure needs no rows, so the model may refuse them
+            if every_row:
+                raise
+            return nodes
+        rows = self._host._rows if steps else self._host._core_rows
+        try:
+            return reconcile(nodes, rows, reached, every_row)
+        except Mismatch as mismatch:
+            culprit = self._culprit(mismatch.node, steps, reached, every_row)
+            raise MisreadTreeError(
+                f"The tree of {self._host.name} cannot be read exactly through "
+                f"{culprit}. {mismatch.what} Its rules and structure would mislead, so "
+                "they are refused. Region and prediction measures and leaf_ids still "
+                "work."
+            ) from None
+
+    def _culprit(
+        self, node: int | None, steps: Steps, reached: Array, every_row: bool
+    ) -> str:
+        """Name the step nearest the core from which on the tree goes wrong."""
+        inner, inputs = self._before_steps(splits_only=True), [self._host._rows]
+        for _, step in steps:
+            inputs.append(step.transform(inputs[-1]))
+        start = len(steps)
+        with suppress(Mismatch, UnreadableTreeError):
+            while start:
+                traced = trace_back(inner, steps[start:])
+                reconcile(traced, inputs[start], reached, every_row)
+                start -= 1
+        if start == len(steps):
+            return type(self._host.parts.core).__name__
+        name, step = steps[start]
+        trail = [] if node is None else trail_of(inner, node, steps)
+        inside = [one for one in trail if one[0].startswith(f"{name}__")]
+        return " and ".join(step_name(*one) for one in inside or [(name, step)])
+
+    def _before_steps(self, splits_only: bool) -> Nodes:
+        """Return the tree that reads what the host's last step gives."""
+        nodes = self._core_nodes(splits_only)
+        return nodes if splits_only else with_decisions(nodes, self.parts.wrappers)
 
     def _core_nodes(self, splits_only: bool) -> Nodes:
         core = self.parts.core
@@ -167,8 +282,10 @@ class ModelView:
             names = [f"output{k}" for k in range(len(nodes.feature_names))]
         return nodes if names is None else replace(nodes, feature_names=tuple(names))
 
-    def _in_user_terms(self, nodes: Nodes, restore_target: bool) -> Nodes:
-        if restore_target and self.parts.target_steps:
+    def _in_user_terms(self, nodes: Nodes, splits_only: bool) -> Nodes:
+        if not self.parts.counts_its_rows:
+            nodes = replace(nodes, **_NO_COUNTS)
+        if not splits_only and self.parts.target_steps:
             values = self.parts.restore_target(nodes.value.copy())
             nodes = replace(nodes, value=np.array(values, dtype=np.float64))
         return trace_back(nodes, self.parts.steps)
@@ -181,6 +298,10 @@ class _MemberView(ModelView):
         name = f"Each member of {owner.name}"
         super().__init__(member.model, owner.X, name)
         self.owner, self.position, self.member = owner, position, member
+
+    @property
+    def _host(self) -> ModelView:
+        return self.owner
 
     def _with_rows(self) -> ModelView:
         """View the member on the rows as the ensemble would hand them over."""
@@ -207,24 +328,22 @@ class _MemberView(ModelView):
             probabilities = reader.probabilities_at(self.model, self.leaves())
         return self._decode(classes), probabilities
 
-    def nodes(self, *, splits_only: bool = False) -> Nodes:
-        nodes = self._in_ensemble_columns(splits_only)
-        if nodes.classes is not None and not splits_only:
-            nodes = replace(nodes, classes=np.array(self._decode(nodes.classes)))
-        restore = self.member.predicts_target and not splits_only
-        return self.owner._in_user_terms(nodes, restore)
-
-    def nodes_after_steps(self) -> Nodes:
-        return self.owner._with_step_names(self._in_ensemble_columns(splits_only=True))
-
     def predictions_at(self, leaves: Array) -> Array:
         return self._decode(super().predictions_at(leaves))
 
-    def _in_ensemble_columns(self, splits_only: bool) -> Nodes:
-        nodes = super().nodes(splits_only=splits_only)
+    def _before_steps(self, splits_only: bool) -> Nodes:
+        nodes = super()._in_user_terms(super()._before_steps(splits_only), splits_only)
         if isinstance(self.model, Tree):  # the reader has already named its columns
             return nodes
+        if nodes.classes is not None and not splits_only:
+            nodes = replace(nodes, classes=np.array(self._decode(nodes.classes)))
+        # A member saw its own sample of the rows, under weights of the ensemble's.
+        nodes = replace(nodes, **_NO_COUNTS)
         return in_ensemble_columns(nodes, self.owner.parts.core, self.member.columns)
+
+    def _in_user_terms(self, nodes: Nodes, splits_only: bool) -> Nodes:
+        keeps_values = splits_only or not self.member.predicts_target
+        return self.owner._in_user_terms(nodes, keeps_values)
 
     def _decode(self, outputs: Array) -> Array:
         """Put the member's outputs in the labels or the units of the user."""

@@ -72,6 +72,15 @@ def column_names(X: Any) -> list[str] | None:
     return names if all(isinstance(name, str) for name in names) else None
 
 
+def select_columns(X: Any, names: list[str]) -> Any:
+    """Pick a dataframe's columns by name, or return it whole if it cannot give them."""
+    given = column_names(X) or []
+    places = {name: place for place, name in enumerate(given)}
+    if given == names or len(places) < len(given) or not places.keys() >= set(names):
+        return X
+    return nw.from_native(X)[:, [places[name] for name in names]].to_native()
+
+
 def default_names(n_features: int) -> tuple[str, ...]:
     """Name unnamed features as scikit-learn does."""
     return tuple(f"x{position}" for position in range(n_features))

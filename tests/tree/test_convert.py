@@ -209,8 +209,9 @@ def test_gradient_boosting_has_a_tree_per_stage_and_class():
     total = 0.1 * corrections.reshape(-1, 4, 3).sum(axis=1)
     assert total == pytest.approx(model.decision_function(X))
     assert np.array_equal(leaf_ids(model, X).T, [tree.apply(X) for tree in trees])
+    assert np.array_equal(leaf_ids(model, X[X.columns[::-1]]), leaf_ids(model, X))
     with pytest.raises(ValueError, match="feature names"):
-        leaf_ids(model, X[X.columns[::-1]])
+        leaf_ids(model, X.rename(columns={"c0": "other"}))
 
 
 def test_wrappers_come_off_in_any_order():

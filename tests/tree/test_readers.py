@@ -94,7 +94,7 @@ def test_on_and_beside_every_cut_with_three_classes(model):
     model.fit(X, np.digitize(X.sum(axis=1) + rng.normal(size=300), [-1, 1]))
     nodes = [tree._nodes for tree in as_trees(model)]
     cuts = np.concatenate(
-        [[n.threshold[n.tests], n.bound[n.tests]] for n in nodes], 1
+        [[n.threshold[n.splits], n.bound[n.splits]] for n in nodes], 1
     ).ravel()
     cuts = cuts[abs(cuts) > 1e-30]
     values = np.concatenate(
@@ -172,10 +172,12 @@ def test_early_stopping_and_bare_boosters():
 def test_lightgbm_is_not_given_reordered_columns():
     X, y = frame()
     model, backwards = light().fit(X, y), X[X.columns[::-1]]
+    assert np.array_equal(leaf_ids(model, backwards), own_leaves(model, X))
+    renamed = backwards.rename(columns={"income": "other"})
     with pytest.raises(ValueError, match="same order"):
-        leaf_ids(model, backwards)
+        leaf_ids(model, renamed)
     with pytest.raises(ValueError, match="same order"):
-        pairwise_stability([model, model], backwards, measure="agreement")
+        pairwise_stability([model, model], renamed, measure="agreement")
 
 
 def test_models_whose_trees_cannot_be_read():

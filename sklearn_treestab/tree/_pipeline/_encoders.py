@@ -102,7 +102,7 @@ def through_imputer(name: str, step: Any, splits: list[Split]) -> None:
             if isinstance(step, SimpleImputer):
                 missing = split.branch_of(step.statistics_[split.column])
         else:
-            split.column = flagged[split.column - len(kept)]
+            split.column, split.is_flag = flagged[split.column - len(kept)], True
             present, missing = split.branch_of(0), split.branch_of(1)
             if present == 0 and not isinstance(marker, str) and not _holds_text(step):
                 split.set_threshold(math.inf)

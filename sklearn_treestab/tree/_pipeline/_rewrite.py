@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.tree._nodes import Branches, Nodes, make_nodes
+from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
 from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
+from sklearn_treestab.utils import Array
 
 
 @dataclass
@@ -29,6 +30,10 @@ class Split:
     unseen: int
     has_missing: bool
     was_encoded: bool = False
+    #: Whether it reads an indicator of missing values, and not the values.
+    is_flag: bool = False
+    #: The named transformers that it has been carried through, last step first.
+    trail: list[tuple[str, Any]] = field(default_factory=list)
 
     def branch_of(self, value: Any) -> int:
         """Return the branch that one value takes."""
@@ -43,6 +48,7 @@ class Split:
         """Become a numeric split."""
         self.threshold = self.bound = bound
         self.resolution, self.sentinel, self.branches = resolution, math.nan, None
+        self.unseen = NO_ROUTE
 
     def divide_into(self, branches: Branches, unseen: int) -> None:
         """Become a categorical split."""
@@ -50,12 +56,17 @@ class Split:
         self.branches, self.unseen, self.was_encoded = branches, unseen, True
 
 
+def step_name(name: str, step: Any) -> str:
+    """Name a step for a message."""
+    return f"step {name!r} ({type(step).__name__})"
+
+
 def untraceable(name: str, step: Any, cause: str = "") -> UnreadableTreeError:
     """Make the error for a step that splits cannot be carried back through."""
     cause = cause or "its outputs are not known to be one input column each, in order"
     return UnreadableTreeError(
-        f"The tree's splits cannot be traced back to the input columns through step "
-        f"{name!r} ({type(step).__name__}): {cause}. Region and prediction measures "
+        f"The tree's splits cannot be traced back to the input columns through "
+        f"{step_name(name, step)}: {cause}. Region and prediction measures "
         "and leaf_ids still work, and as_tree(pipeline[-1]) gives the tree in that "
         "step's outputs."
     )
@@ -84,30 +95,23 @@ def with_splits(
 ) -> Nodes:
     """Return the same tree with rewritten splits, on the columns ``names``."""
 
-    def gather(original: Any, field: str) -> Any:
-        values = np.array(original)
-        values[nodes.splits] = [getattr(split, field) for split in splits]
+    def gather(name: str, attribute: str = "") -> Array:
+        values = np.array(getattr(nodes, name))
+        values[nodes.splits] = [getattr(split, attribute or name) for split in splits]
         return values
 
-    fields = ("threshold", "bound", "resolution", "sentinel", "missing", "unseen")
-    rewritten = make_nodes(
-        parent=nodes.parent,
-        feature=gather(nodes.feature, "column"),
-        branches={
-            node: split.branches
-            for node, split in zip(nodes.splits, splits, strict=True)
-            if split.branches is not None
-        },
-        value=nodes.value,
-        weight=nodes.weight,
-        ids=nodes.ids,
-        classes=nodes.classes,
+    same = ("threshold", "bound", "resolution", "sentinel", "missing", "unseen")
+    arrays: dict[str, Any] = {name: gather(name) for name in same}
+    placed = list(zip(nodes.splits.tolist(), splits, strict=True))
+    encoded = any(split.was_encoded for split in splits)
+    return replace(
+        nodes,
+        feature=gather("feature", "column"),
+        branches={at: one.branches for at, one in placed if one.branches is not None},
         feature_names=names,
         named=named,
-        features_with_missing=[split.column for split in splits if split.has_missing],
-        **{field: gather(getattr(nodes, field), field) for field in fields},
-    )
-    ordered = nodes.ordered_branches and not any(s.was_encoded for s in splits)
-    return replace(
-        rewritten, sparse_missing=nodes.sparse_missing, ordered_branches=ordered
+        complete=True,
+        features_with_missing=frozenset(s.column for s in splits if s.has_missing),
+        ordered_branches=nodes.ordered_branches and not encoded,
+        **arrays,
     )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
 from sklearn_treestab.tree._pipeline._encoders import (
     ENCODERS,
     is_imputer,
@@ -26,12 +28,13 @@ from sklearn_treestab.tree._pipeline._rewrite import (
     untraceable,
     with_splits,
 )
+from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.tree._readers._sklearn import input_names
-from sklearn_treestab.tree._unwrap import active_steps
+from sklearn_treestab.tree._unwrap import Steps, active_steps
 from sklearn_treestab.utils import Array
 
 
-def trace_back(nodes: Nodes, steps: Sequence[tuple[str, Any]]) -> Nodes:
+def trace_back(nodes: Nodes, steps: Steps) -> Nodes:
     """Return the tree that routes raw rows as ``steps`` and ``nodes`` do together."""
     if not steps:
         return nodes
@@ -41,28 +44,72 @@ def trace_back(nodes: Nodes, steps: Sequence[tuple[str, Any]]) -> Nodes:
             split
         ) in splits:  # the model never saw a 0, only a missing value in its place
             split.sentinel = 0.0 if split.branches is None else split.sentinel
-    for name, step in reversed(steps):
-        _through(name, step, splits)
+    _through_all(steps, splits)
     name, first = steps[0]
     while isinstance(first, Pipeline) and (inner := active_steps(first.steps)):
         name, first = inner[0]
     if not hasattr(first, "n_features_in_"):
         raise untraceable(name, first, "it does not say which columns it takes")
-    return with_splits(nodes, splits, *input_names(first))
+    traced = with_splits(nodes, splits, *input_names(first))
+    return with_constraints(traced, nodes, lambda column: _source(column, steps))
+
+
+def trail_of(nodes: Nodes, node: int, steps: Steps) -> list[tuple[str, Any]]:
+    """List the transformers that make the column of one split, in their order."""
+    split = splits_of(nodes)[np.searchsorted(nodes.splits, node)]
+    _through_all(steps, [split])
+    return split.trail[::-1]
 
 
 def in_ensemble_columns(nodes: Nodes, ensemble: Any, columns: Array | None) -> Nodes:
     """Give a member's splits the columns and the names of its ensemble."""
-    splits = splits_of(nodes)
-    if columns is not None:
-        _renumber(splits, columns)
-    return with_splits(nodes, splits, *input_names(ensemble))
+    names, named = input_names(ensemble)
+    places = np.arange(len(names)) if columns is None else columns
+    moved = replace(
+        nodes,
+        feature=np.where(nodes.feature == LEAF, LEAF, places[nodes.feature]),
+        feature_names=names,
+        named=named,
+        features_with_missing=frozenset(map(places.item, nodes.features_with_missing)),
+    )
+    return with_constraints(moved, nodes, places.item)
+
+
+def with_constraints(
+    nodes: Nodes, before: Nodes, source: Callable[[int], int | None] = int
+) -> Nodes:
+    """Name monotonic constraints by the ``source`` of each column of ``before``."""
+    if not (signs := before.learner.get("monotonic_cst")):
+        return nodes
+    moved = {source(before.feature_names.index(name)): signs[name] for name in signs}
+    named = {
+        nodes.feature_names[at]: one for at, one in moved.items() if at is not None
+    }
+    return replace(nodes, learner={**nodes.learner, "monotonic_cst": named})
+
+
+def _source(column: int, steps: Steps) -> int | None:
+    """Return the input column that an output rises with, if there is one."""
+    probe = Split(column, math.inf, math.inf, 0.0, math.nan, None, 0, NO_ROUTE, False)
+    try:
+        _through_all(steps, [probe])
+    except UnreadableTreeError:
+        return None
+    return probe.column if probe.branches is None and not probe.is_flag else None
+
+
+def _through_all(steps: Steps, splits: list[Split]) -> None:
+    for name, step in reversed(steps):
+        _through(name, step, splits)
 
 
 def _through(name: str, step: Any, splits: list[Split]) -> None:
     """Rewrite splits on a step's outputs, in place, as splits on its inputs."""
     if not splits or isinstance(step, str):
         return
+    if not isinstance(step, (FrozenEstimator, Pipeline)):
+        for split in splits:
+            split.trail.append((name, step))
     if isinstance(step, FrozenEstimator):
         _through(name, step.estimator, splits)
     elif isinstance(step, Pipeline):

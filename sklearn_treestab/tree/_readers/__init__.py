@@ -9,6 +9,7 @@ from sklearn_treestab.tree._readers._protocol import LearnerReader, Reader, Tree
 from sklearn_treestab.tree._readers._sklearn import (
     AdaBoostReader,
     BaggingReader,
+    CalibratedReader,
     ClustererReader,
     DecisionTreeReader,
     ForestReader,
@@ -24,6 +25,7 @@ READERS: tuple[Reader, ...] = (
     BaggingReader(),
     AdaBoostReader(),
     GradientBoostingReader(),
+    CalibratedReader(),
     LightGBMReader(),
     XGBoostReader(),
     ClustererReader(),

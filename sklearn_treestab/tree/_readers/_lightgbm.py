@@ -30,6 +30,11 @@ class LightGBMReader(Reader):
     def accepts(self, model: Any) -> bool:
         return is_from(model, "lightgbm", "LGBMModel", "Booster")
 
+    def fitted_names(self, model: Any, given: list[str]) -> list[str] | None:
+        fitted, named = _names(_booster(model))
+        spelled = {name.replace(" ", "_"): name for name in given}
+        return [spelled.get(name, name) for name in fitted] if named else None
+
     def check_columns(self, model: Any, X: Any) -> None:
         # LightGBM itself reads a dataframe by position, whatever its names.
         (fitted, named), given = _names(_booster(model)), column_names(X)
@@ -43,7 +48,7 @@ class LightGBMReader(Reader):
         self.check_columns(model, X)
         return _booster(model).predict(X, pred_leaf=True).reshape(n_rows(X), -1)
 
-    def members(self, model: Any) -> list[Member]:
+    def members(self, model: Any, X: Any) -> list[Member]:
         booster = _booster(model)
         dump, (names, named) = booster.dump_model(), _names(booster)
         categories = _categories(booster, dump)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +13,10 @@ from sklearn_treestab.utils import Array
 
 class UnreadableTreeError(ValueError):
     """A model has regions, but its splits cannot be put in the user's terms."""
+
+
+class MisreadTreeError(UnreadableTreeError):
+    """The tree that was read sends some rows to other leaves than its model does."""
 
 
 def is_from(model: Any, library: str, *names: str) -> bool:
@@ -43,10 +48,16 @@ class Reader:
     """
 
     kind: Literal["tree", "ensemble", "clusterer"] = "tree"
+    #: Whether an ensemble's first member tells how many rows the ensemble had.
+    fits_on_all_rows = True
 
     def accepts(self, model: Any) -> bool:
         """Say whether the model, fitted or not, is of this family."""
         raise NotImplementedError
+
+    def fitted_names(self, model: Any, given: list[str]) -> Sequence[str] | None:
+        """List the columns that the model was fitted on, spelled as in ``given``."""
+        return getattr(model, "feature_names_in_", None)
 
     def check_columns(self, model: Any, X: Any) -> None:
         """Refuse columns that do not match, where the model itself would not."""
@@ -76,8 +87,8 @@ class Reader:
         """Return a single tree's class probabilities at the leaves with these ids."""
         raise NotImplementedError
 
-    def members(self, model: Any) -> list[Member]:
-        """List an ensemble's models."""
+    def members(self, model: Any, X: Any) -> list[Member]:
+        """List an ensemble's models. Rows, if not None, show its columns' types."""
         raise NotImplementedError
 
     def member_rows(self, model: Any, X: Any) -> Any:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn import ensemble
 from sklearn.base import BaseEstimator, is_classifier, is_clusterer
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.validation import validate_data
@@ -18,9 +21,23 @@ from sklearn_treestab.tree._nodes import (
     float32_bounds,
     make_nodes,
 )
-from sklearn_treestab.tree._readers._protocol import Member, Reader, UnreadableTreeError
+from sklearn_treestab.tree._readers._protocol import (
+    LearnerReader,
+    Member,
+    Reader,
+    UnreadableTreeError,
+)
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import default_names
+from sklearn_treestab.utils._dataframes import default_names, plain
+
+#: The parameters of a tree that say which trees it could have grown.
+_SETTINGS = (
+    *("criterion", "splitter", "max_depth", "max_leaf_nodes", "max_features"),
+    *("min_samples_leaf", "min_samples_split", "min_weight_fraction_leaf"),
+    *("min_impurity_decrease", "ccp_alpha", "random_state"),
+)
+#: The criteria under which a node's value is its mean, and its impurity its variance.
+_SQUARED_ERROR = ("squared_error", "friedman_mse")
 
 
 def input_names(model: Any) -> tuple[tuple[str, ...], bool]:
@@ -46,7 +63,14 @@ class DecisionTreeReader(Reader):
                 f"model predicts {model.n_outputs_} outputs, and a Tree holds one. "
                 "Fit one tree per output, or use leaf_ids and the region measures."
             )
-        return self.first_output(model)
+        nodes = self.first_output(model)
+        outputs = model.tree_.value[nodes.ids, 0]
+        return replace(
+            nodes,
+            probabilities=None if nodes.classes is None else outputs,
+            learner=_settings(model, nodes.feature_names),
+            **_counts(model, nodes, outputs),
+        )
 
     def first_output(self, model: Any) -> Nodes:
         """Read the splits, with the predictions of the first output."""
@@ -106,6 +130,45 @@ class DecisionTreeReader(Reader):
         return model.tree_.n_node_samples[0]
 
 
+def _settings(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    """Return a tree's parameters as plain values."""
+    settings: dict[str, Any] = {"name": type(model).__name__}
+    for key in _SETTINGS:
+        value = plain(getattr(model, key))
+        if value is None or isinstance(value, (str, int, float)):
+            settings[key] = value
+    if model.monotonic_cst is not None:
+        signs = zip(names, model.monotonic_cst, strict=True)
+        settings["monotonic_cst"] = {name: int(sign) for name, sign in signs if sign}
+    weights = getattr(model, "class_weight", None)
+    if isinstance(weights, dict):
+        weights = [float(weights.get(label, 1.0)) for label in model.classes_]
+    if weights is not None:
+        settings["class_weight"] = weights
+    return settings
+
+
+def _counts(model: Any, nodes: Nodes, outputs: Array) -> dict[str, Array]:
+    """Return what a tree truly holds of its rows.
+
+    Weights leave no record of their spread or of whether they were a class's, and
+    constraints clip the outputs, so such a tree holds only the number of its rows.
+    """
+    rows = model.tree_.n_node_samples[nodes.ids].astype(np.float64)
+    has_moments = is_classifier(model) or model.criterion in _SQUARED_ERROR
+    if (
+        not has_moments
+        or getattr(model, "class_weight", None) is not None
+        or model.monotonic_cst is not None
+        or not np.array_equal(rows, nodes.weight)
+    ):
+        return {"n_rows": rows}
+    counts = {"n_rows": rows, "n_effective": rows, "observed": outputs}
+    if nodes.classes is None:
+        counts["variance"] = np.maximum(model.tree_.impurity[nodes.ids], 0.0)
+    return counts
+
+
 def _refuse_categorical(model: Any, used: Array) -> None:
     is_categorical = getattr(model, "is_categorical_", None)
     if is_categorical is not None and is_categorical[used].any():
@@ -149,7 +212,7 @@ class ForestReader(_EnsembleReader):
     def leaves(self, model: Any, X: Any) -> Array:
         return model.apply(X)
 
-    def members(self, model: Any) -> list[Member]:
+    def members(self, model: Any, X: Any) -> list[Member]:
         classes = getattr(model, "classes_", None)
         return [Member(tree, classes=classes) for tree in model.estimators_]
 
@@ -164,7 +227,7 @@ class BaggingReader(_EnsembleReader):
 
     families = (ensemble.BaggingClassifier, ensemble.BaggingRegressor)
 
-    def members(self, model: Any) -> list[Member]:
+    def members(self, model: Any, X: Any) -> list[Member]:
         classes = getattr(model, "classes_", None)
         pairs = zip(model.estimators_, model.estimators_features_, strict=True)
         return [Member(member, columns, classes) for member, columns in pairs]
@@ -183,7 +246,7 @@ class AdaBoostReader(_EnsembleReader):
 
     families = (ensemble.AdaBoostClassifier, ensemble.AdaBoostRegressor)
 
-    def members(self, model: Any) -> list[Member]:
+    def members(self, model: Any, X: Any) -> list[Member]:
         return [Member(member) for member in model.estimators_]
 
 
@@ -192,7 +255,7 @@ class GradientBoostingReader(_EnsembleReader):
 
     families = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
 
-    def members(self, model: Any) -> list[Member]:
+    def members(self, model: Any, X: Any) -> list[Member]:
         trees = model.estimators_.ravel()
         return [Member(tree, predicts_target=False) for tree in trees]
 
@@ -200,6 +263,32 @@ class GradientBoostingReader(_EnsembleReader):
         rows = model.estimators_[0, 0].tree_.n_node_samples[0] / model.subsample
         held_out = model.validation_fraction if model.n_iter_no_change else 0.0
         return rows / (1 - held_out)
+
+
+class CalibratedReader(Reader):
+    """A calibrated classifier that averages one model for each of its folds."""
+
+    kind = "ensemble"
+    fits_on_all_rows = False
+
+    def accepts(self, model: Any) -> bool:
+        if not isinstance(model, CalibratedClassifierCV):
+            return False
+        inner = model.estimator
+        while hasattr(inner, "steps"):
+            inner = inner.steps[-1][1]
+        return DecisionTreeReader().accepts(inner) or LearnerReader().accepts(inner)
+
+    def members(self, model: Any, X: Any) -> list[Member]:
+        members = []
+        for pair in model.calibrated_classifiers_:
+            alone = copy.copy(model)
+            alone.calibrated_classifiers_ = [pair]
+            members.append(Member(alone))
+        return members
+
+    def member_rows(self, model: Any, X: Any) -> Any:
+        return X
 
 
 class ClustererReader(Reader):

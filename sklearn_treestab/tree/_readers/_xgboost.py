@@ -33,6 +33,10 @@ class XGBoostReader(Reader):
         linear = getattr(model, "booster", None) == "gblinear"
         return is_from(model, "xgboost", "XGBModel", "Booster") and not linear
 
+    def fitted_names(self, model: Any, given: list[str]) -> list[str] | None:
+        booster = model.get_booster() if hasattr(model, "get_booster") else model
+        return booster.feature_names
+
     def leaves(self, model: Any, X: Any) -> Array:
         if hasattr(model, "get_booster"):
             leaves = model.apply(X)
@@ -45,7 +49,7 @@ class XGBoostReader(Reader):
             leaves = model.predict(rows, pred_leaf=True)
         return leaves.reshape(n_rows(X), -1)
 
-    def members(self, model: Any) -> list[Member]:
+    def members(self, model: Any, X: Any) -> list[Member]:
         wrapped = hasattr(model, "get_booster")
         booster = model.get_booster() if wrapped else model
         learner = json.loads(booster.save_raw("json"))["learner"]
