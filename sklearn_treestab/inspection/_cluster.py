@@ -285,13 +285,14 @@ def _of_evaluation(
 ) -> Collection:
     run, data = resamples.run, resamples.data
     if options is None:
-        options = {k: v for k, v in run.plan.options.items() if k in measure.options}
+        options = {k: v for k, v in run.options.items() if k in measure.options}
     models = [view.model for view in resamples.views]
     model_set = read_models(
         models, data.X_eval, data.y_eval, measure, data.weights_eval, options, n_jobs
     )
-    model_set.range_X, model_set.range_y = run.model_set.range_X, run.model_set.range_y
+    model_set.range_X, model_set.range_y = data.X, data.y
+    model_set.range_weights = data.weights
     if "reference" in measure.needs:
         model_set.reference = Tree(resamples.full_tree)
     matrix = square_matrix(measure, model_set)
-    return Collection(measure, resamples.views, run.alive, len(run.fits), matrix)
+    return Collection(measure, resamples.views, run.alive, len(run.models), matrix)

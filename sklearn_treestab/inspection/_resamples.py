@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from sklearn_treestab.metrics._registry import needs_of
 from sklearn_treestab.model_selection import StabilityCV
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import locate_columns
@@ -39,10 +40,13 @@ class Resamples:
             )
         require_fitted(evaluation, "evaluation")
         self.run = run = evaluation._run
-        self.data = run.plan.data
-        self.views = [self._view(run.fits[split].model) for split in run.alive]
+        self.data = run.data
+        #: The splits whose fit succeeded.
+        self.alive = run.alive
+        self.has_full = run.full is not None
+        self.views = [run.view(run.models[split]) for split in run.alive]
         self.traits = self.views[0].traits()
-        self.units = run.plan.design.units(run.alive)
+        self.units = run.data.units(run.alive)
         self.n_units = len(np.unique(self.units))
         given = self.data.weights_eval
         count = n_rows(self.data.X_eval)
@@ -51,18 +55,15 @@ class Resamples:
         self.rows = np.flatnonzero(weights > 1e-60)
         self.weights = weights[self.rows]
 
-    def _view(self, model: Any) -> ModelView:
-        return ModelView(model, self.data.X_eval, "The estimator of evaluation")
-
     @cached_property
     def full(self) -> ModelView:
         """The model of all rows."""
-        if self.run.full.error is not None:
+        if not self.has_full:
             raise NotInspectableError(
                 "In evaluation, the fit on all rows failed, so there is no tree to "
                 "describe. Set error_score='raise' to see why."
             )
-        return self._view(self.run.full.model)
+        return self.run.view(self.run.full)
 
     def require_single_trees(self) -> None:
         """Refuse models that are not one tree each."""
@@ -89,11 +90,10 @@ class Resamples:
     @cached_property
     def trees(self) -> list[Nodes]:
         """The resampled trees, in the user's columns and units."""
-        known = self.run.model_set.gather("tree")[: len(self.views)]
-        return [
-            self._read(view) if tree is None else tree._nodes
-            for view, tree in zip(self.views, known, strict=True)
-        ]
+        if "trees" in needs_of(self.run.measures):  # they have been read already
+            known = self.run.model_set.gather("tree")[: len(self.views)]
+            return [tree._nodes for tree in known]
+        return [self._read(view) for view in self.views]
 
     @cached_property
     def full_tree(self) -> Nodes:

@@ -53,10 +53,12 @@ def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Arr
     resamples = Resamples(evaluation)
     check_flag(held_out, "held_out")
     resamples.require_predictions()
-    run, count = resamples.run, n_rows(resamples.data.X_eval)
-    used = np.ones((len(run.alive), count), dtype=bool)
+    count = n_rows(resamples.data.X_eval)
+    used = np.ones((len(resamples.alive), count), dtype=bool)
     if held_out and not resamples.data.fresh:
-        used = ~np.array([run.plan.design.trained_on(split) for split in run.alive])
+        used = ~np.array(
+            [resamples.data.trained_on(split) for split in resamples.alive]
+        )
     n_models = used.sum(axis=0)
     known = n_models >= 2
     if not known.any():
@@ -72,7 +74,7 @@ def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Arr
             stacklevel=2,
         )
     table = {"row": np.arange(count), "n_models": n_models}
-    if run.full.error is None:
+    if resamples.has_full:
         table["prediction"] = resamples.full.predict().ravel()
     predictions = [view.predict().ravel()[known] for view in resamples.views]
     describe = _votes if resamples.traits.task == "classification" else _spread

@@ -3,27 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab.metrics._outputs import ModelSet
-from sklearn_treestab.metrics._registry import check_options
-from sklearn_treestab.model_selection._validation import (
-    Job,
-    check_data,
-    choose_measures,
-    fit_split,
-)
+from sklearn_treestab.model_selection._validation import plan_run, refit
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._statistics import MIN_UNITS, mean_of_pairs
-from sklearn_treestab.utils._text import objects
-from sklearn_treestab.utils._validation import check_count, fixed_seed
-
-_COLUMNS = ("mean", "se", "ci_low", "ci_high", "min", "max")
+from sklearn_treestab.utils._statistics import MIN_UNITS
+from sklearn_treestab.utils._validation import check_count, fixed_seed, require_rows
 
 
 def seed_stability(
@@ -97,56 +85,22 @@ def seed_stability(
     [True, False]
     """
     n_seeds = check_count(n_seeds, "n_seeds", MIN_UNITS)
-    if params is not None and not isinstance(params, Mapping):
-        raise TypeError("params must be a dict, such as {'sample_weight': weights}.")
-    params = dict(params or {})
-    data = check_data(estimator, X, y, params, X_eval, y_eval, sample_weight_eval)
-    chosen = choose_measures(
-        measures,
+    run = plan_run(
         estimator,
-        multi_output=y is not None and np.shape(data.y)[1:] not in ((), (1,)),
-        has_y=data.y_eval is not None,
-        design=None,
+        X,
+        y,
+        cv=[(np.arange(require_rows(X)), [])] * n_seeds,
+        params=params,
+        evaluation_rows=(X_eval, y_eval, sample_weight_eval),
+        scoring=False,
+        measures=measures,
+        measure_params=measure_params,
         pairs_only=True,
     )
-    options = check_options(measure_params, chosen)
-    job = Job(
-        estimator,
-        scorer=None,
-        measures=chosen,
-        error_score="raise",
-        return_train_score=False,
-        trees_optional=isinstance(measures, str) and measures == "all",
-    )
     generator = np.random.RandomState(fixed_seed(random_state))
-    jobs = [
-        replace(job, estimator=_seeded(estimator, generator)) for _ in range(n_seeds)
-    ]
-    fits = Parallel(n_jobs=n_jobs)(
-        delayed(fit_split)(one, data.X, data.y, X_eval, None, params, {})
-        for one in jobs
-    )
-    outputs = [fit.output for fit in fits]
-    if any(output.tree is None for output in outputs):
-        chosen = [measure for measure in chosen if "trees" not in measure.needs]
-    model_set = ModelSet(
-        outputs,
-        y=data.y_eval,
-        sample_weight=data.weights_eval,
-        range_X=data.X,
-        range_y=data.y,
-        range_weights=data.weights,
-        reference=outputs[0].tree,
-        options=options,
-        n_jobs=n_jobs,
-    )
-    pairs, rows = np.column_stack(np.triu_indices(n_seeds, 1)), []
-    for measure in chosen:
-        values = measure.compute(model_set, pairs)
-        mean = mean_of_pairs(values, pairs)
-        rows.append([mean.mean, mean.se, *mean.interval(), values.min(), values.max()])
-    names = objects([measure.name for measure in chosen])
-    return {"measure": names, **dict(zip(_COLUMNS, np.array(rows).T, strict=True))}
+    seeded = [_seeded(estimator, generator) for _ in range(n_seeds)]
+    refit(run, learners=seeded, n_jobs=n_jobs)
+    return {key: column for key, column in run.summary().items() if key != "to_full"}
 
 
 def _seeded(estimator: Any, generator: np.random.RandomState) -> Any:

@@ -31,7 +31,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sklearn_treestab.inspection._resamples import Resamples
-from sklearn_treestab.model_selection._split import Design
+from sklearn_treestab.model_selection._resampling import Data
 from sklearn_treestab.tree._export import any_value, branch_text
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.utils import Array
@@ -188,7 +188,7 @@ class Recurrence:
         }
 
     def _threshold_intervals(self, same: Array) -> tuple[Array, Array]:
-        nodes, run = self.nodes, self.resamples.run
+        nodes = self.nodes
         own = nodes.threshold[nodes.splits]
         low, high = np.full((2, len(own)), np.nan)
         usable = same & np.isfinite(self.thresholds) & np.isfinite(own)
@@ -198,7 +198,7 @@ class Recurrence:
             high[split] = max(
                 own[split], np.quantile(thresholds, 0.975, method="higher")
             )
-        factor = _widening(run.plan.design, run.alive)
+        factor = _widening(self.resamples.data, self.resamples.alive)
         features, known = nodes.feature[nodes.splits], ~np.isnan(low)
         for feature, values in self.resamples.columns(np.unique(features[known])):
             at, values = known & (features == feature), np.sort(values)
@@ -211,13 +211,13 @@ class Recurrence:
         return low, high
 
 
-def _widening(design: Design, alive: Array) -> float:
+def _widening(data: Data, alive: Array) -> float:
     """Say how many times more fresh data would move an estimate than the splits do.
 
     That is one over the coefficient of variation of the number of times that a row
     is drawn: 1 for halves and for bootstraps, and 3 for ten folds.
     """
-    draws = (np.bincount(design.splits[s][0], None, design.n_rows) for s in alive)
+    draws = (np.bincount(data.splits[s][0], None, data.n_rows) for s in alive)
     variation = float(np.mean([times.std() / times.mean() for times in draws]))
     return 1 / variation if 0 < variation < _LEAST_FULL_VARIATION else 1.0
 

@@ -100,12 +100,7 @@ class ModelSet:
     n_jobs: int | None = None
     #: The weights of ``range_X``. Rows of weight 0 do not stretch a range.
     range_weights: Array | None = None
-    _overlaps: dict[bytes, Overlaps] = field(default_factory=dict)
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Compiled kernels in the cache cannot be pickled, and all of it can be remade.
-        return vars(self) | {"_cache": {}}
 
     def cached(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Do a piece of work once, for all measures and all calls that need it."""
@@ -154,10 +149,8 @@ class ModelSet:
 
     def overlaps(self, pairs: Array) -> Overlaps:
         """Compare the regions of pairs once, for all the measures that need it."""
-        key = pairs.tobytes()
-        if key not in self._overlaps:
-            self._overlaps[key] = self.partitions.overlaps(pairs)
-        return self._overlaps[key]
+        key = "overlaps", pairs.tobytes()
+        return self.cached(key, lambda: self.partitions.overlaps(pairs))
 
     @property
     def is_classification(self) -> bool:

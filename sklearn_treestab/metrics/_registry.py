@@ -225,6 +225,9 @@ _ROWS = (
 )
 
 MEASURES = {measure.name: measure for measure in _ROWS}
+_DEFAULTS = ("adjusted_region", "region_compatibility", "region_stability", "agreement")
+#: Plain agreement is high for any model of a rare class, so it needs company.
+_DEFAULTS_WITHOUT_REGIONS = ("agreement", "adjusted_agreement")
 
 
 def get_measure_names() -> list[str]:
@@ -296,6 +299,48 @@ def check_applies(measures: Iterable[Measure], traits: Traits, has_y: bool) -> N
                 f"The measure {measure.name!r} does not apply: {cause}. "
                 + (f"These apply: {names}." if names else "Use a decision tree.")
             )
+
+
+def choose_measures(
+    measures: Any,
+    traits: Traits,
+    *,
+    has_y: bool,
+    pairs_only: bool,
+    holds_out_twice: Callable[[], bool],
+) -> list[Measure]:
+    """Resolve the names that a user gave as ``measures``, the default or "all"."""
+
+    def run_obstacle(measure: Measure) -> str | None:
+        if measure.of_set and pairs_only:
+            return "it describes a whole set of models, not a split. Use StabilityCV"
+        if "held_out" in measure.needs and not holds_out_twice():
+            return (
+                "cv holds each row out only once, so no row has a vote. Use a "
+                "repeated splitter, ShuffleSplit or Bootstrap"
+            )
+        return None
+
+    if measures is None or (isinstance(measures, str) and measures == "all"):
+        usable = applicable(traits, has_y)
+        if measures is None:
+            has_regions = MEASURES[_DEFAULTS[0]] in usable
+            wanted = _DEFAULTS if has_regions else _DEFAULTS_WITHOUT_REGIONS
+            usable = [measure for measure in usable if measure.name in wanted]
+        if chosen := [measure for measure in usable if not run_obstacle(measure)]:
+            return chosen
+        measures = _DEFAULTS[0]  # whose refusal says why nothing applies
+    one = isinstance(measures, str) or not hasattr(measures, "__iter__")
+    named = [
+        get_measure(name, "measures") for name in ([measures] if one else measures)
+    ]
+    if not named:
+        raise ValueError("measures is empty. Name a measure, or pass None or 'all'.")
+    check_applies(named, traits, has_y)
+    for measure in named:
+        if cause := run_obstacle(measure):
+            raise ValueError(f"The measure {measure.name!r} does not apply: {cause}.")
+    return list(dict.fromkeys(named))
 
 
 def check_options(options: Any, measures: Sequence[Measure]) -> dict[str, Any]:

@@ -12,12 +12,8 @@ from scipy.stats import rankdata
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
 
 from sklearn_treestab.metrics._registry import Measure, get_measure
-from sklearn_treestab.model_selection._stability_cv import (
-    StabilityCV,
-    caveats,
-    describe_design,
-)
-from sklearn_treestab.model_selection._validation import Plan, execute
+from sklearn_treestab.model_selection._stability_cv import StabilityCV
+from sklearn_treestab.model_selection._summary import caveats, describe_design
 from sklearn_treestab.utils._statistics import (
     DECIMALS,
     MIN_UNITS,
@@ -124,7 +120,7 @@ class StabilityComparison:
         ]
         best = self.evaluations[self.best]
         notes = [f"{self.measure} ({get_measure(self.measure).meaning})."]
-        notes += caveats(best._run, best.overlap_)
+        notes += caveats(best._run)
         if self.test == "friedman":
             notes.append(
                 "Friedman's test takes pairs of trees for independent observations. "
@@ -243,13 +239,14 @@ def compare_stability(
         n_jobs=n_jobs,
         verbose=verbose,
     )
-    design = next(iter(planned.values()))[1].design
-    if len(set(design.units(np.arange(len(design.splits))))) < MIN_UNITS:
+    data = next(iter(planned.values()))._run.data
+    if len(set(data.units(np.arange(len(data.splits))))) < MIN_UNITS:
         raise ValueError(
             f"A test needs {MIN_UNITS} or more splits, or as many repetitions of a "
             "repeated splitter. Give cv more of them."
         )
-    return _conclude(dict(run_all(planned)), row, test, float(alpha))
+    evaluations = {name: one._carry_out() for name, one in planned.items()}
+    return _conclude(evaluations, row, test, float(alpha))
 
 
 def _conclude(
@@ -426,20 +423,14 @@ def stability_curve(
         )
         for size in sizes.tolist()
     ]
-    return as_columns(
-        [
-            {"learner": name, "measure": measure, "train_size": size}
-            | {"overlap": evaluation.overlap_}
-            | headline(evaluation)
-            for size in sizes.tolist()
-            # Taking each plan off the list frees its models before the next size.
-            for name, evaluation in run_all(plans.pop(0))
-        ]
-    )
-
-
-#: For each learner's name, its evaluator and what that is about to do.
-Planned = dict[Any, tuple[StabilityCV, Plan]]
+    rows = []
+    for size in sizes.tolist():
+        # Taking each plan off the list frees its models before the next size.
+        for name, evaluation in plans.pop(0).items():
+            evaluation._carry_out()
+            row = {"learner": name, "measure": measure, "train_size": size}
+            rows.append(row | {"overlap": evaluation.overlap_} | headline(evaluation))
+    return as_columns(rows)
 
 
 def plan_all(
@@ -453,28 +444,22 @@ def plan_all(
     X_eval: Any,
     y_eval: Any,
     **options: Any,
-) -> Planned:
+) -> dict[Any, StabilityCV]:
     """Check every learner before any is fitted, and make the splits only once."""
     get_measure(measure)
     if isinstance(options["scoring"], (dict, list, tuple, set)):
         raise ValueError("scoring must be one name or one scorer, to go in one column.")
-    planned = {}
+    if isinstance(options["cv"], Iterator):  # the evaluators keep it, and are pickled
+        options["cv"] = list(options["cv"])
+    planned, shared = {}, None
     for name, estimator in estimators.items():
         # A learner that lacked a fit would be compared on other pairs than the rest.
         evaluator = StabilityCV(
             estimator, measures=[measure], error_score="raise", **options
         )
-        plan = evaluator._plan(X, y, groups, dict(params or {}), X_eval, y_eval)
-        options |= {"cv": plan.design.splits, "n_repeats": plan.design.n_repeats}
-        planned[name] = evaluator, plan
+        evaluator._plan(X, y, groups, params, (X_eval, y_eval, None), shared)
+        planned[name], shared = evaluator, evaluator._run.data
     return planned
-
-
-def run_all(planned: Planned) -> Iterator[tuple[Any, StabilityCV]]:
-    """Fit the evaluators in turn."""
-    for name, (evaluator, plan) in planned.items():
-        run = execute(plan, n_jobs=evaluator.n_jobs, verbose=evaluator.verbose)
-        yield name, evaluator._keep(run)
 
 
 def headline(evaluation: StabilityCV) -> dict[str, float]:

@@ -15,7 +15,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_treestab.model_selection._refit import require_refittable, tolerant_clone
-from sklearn_treestab.model_selection._split import Bootstrap, can_stratify, make_design
+from sklearn_treestab.model_selection._resampling import check_splits
+from sklearn_treestab.model_selection._split import Bootstrap, can_stratify
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import (
     Wrapper,
@@ -131,7 +132,7 @@ class ReplicatedEstimator(Wrapper):
         template = tolerant_clone(self.estimator)
         self.replicas_ = Parallel(n_jobs=self.n_jobs)(
             delayed(fit_clone)(template, X, y, params, train)
-            for train, _ in make_design(splits, n_rows(X), 1).splits
+            for train, _ in check_splits(splits, n_rows(X))
         )
         self.estimator_ = model
         return self

@@ -6,8 +6,8 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -16,46 +16,38 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
-from sklearn.utils import get_tags, indexable
+from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
-from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.parallel import delayed
 
-from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet, read_outputs
+from sklearn_treestab.metrics._outputs import ModelOutputs, read_outputs
 from sklearn_treestab.metrics._registry import (
-    Measure,
-    applicable,
     check_applies,
     check_options,
+    choose_measures,
     get_measure,
     needs_of,
-    obstacle,
 )
 from sklearn_treestab.model_selection._refit import fit_weights, require_refittable
-from sklearn_treestab.model_selection._split import Design, make_design
+from sklearn_treestab.model_selection._resampling import (
+    Data,
+    Run,
+    check_rows,
+    check_splits,
+)
+from sklearn_treestab.model_selection._split import count_repeats, describe_splitter
 from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.tree._views import ModelView, traits_of
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import column_names, take_rows
+from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import (
-    fit_model,
+    fit_clone,
     make_router,
     routing_enabled,
     take_params,
 )
-from sklearn_treestab.utils._statistics import MIN_UNITS, Estimate, mean_of_pairs
-from sklearn_treestab.utils._validation import (
-    check_weights,
-    n_rows,
-    require_length,
-    require_rows,
-)
-
-_DEFAULT_REGION_MEASURES = (
-    "adjusted_region",
-    "region_compatibility",
-    "region_stability",
-)
-_MAX_LINES = 20
+from sklearn_treestab.utils._progress import run_tasks
+from sklearn_treestab.utils._validation import n_rows
 
 
 def cross_validate_stability(
@@ -146,14 +138,15 @@ def cross_validate_stability(
     >>> results["stability_adjusted_region"]
     array([1., 1., 1., 1., 1.])
     """
-    params = dict(params or {})
-    plan = make_plan(
+    run = plan_run(
         estimator,
-        check_data(estimator, X, y, params, X_eval, y_eval, sample_weight_eval),
+        X,
+        y,
         cv=cv,
         n_repeats=n_repeats,
         groups=groups,
         params=params,
+        evaluation_rows=(X_eval, y_eval, sample_weight_eval),
         scoring=scoring,
         measures=measures,
         measure_params=measure_params,
@@ -161,305 +154,41 @@ def cross_validate_stability(
         return_train_score=return_train_score,
         pairs_only=True,
     )
-    run = execute(plan, n_jobs=n_jobs, verbose=verbose, pre_dispatch=pre_dispatch)
-    results = run.results()
+    refit(run, n_jobs=n_jobs, verbose=verbose, pre_dispatch=pre_dispatch)
+    results = run.results
     if return_estimator:
-        results["estimator"] = [fit.model for fit in run.fits]
+        results["estimator"] = run.models
     if return_indices:
         results["indices"] = {
-            part: tuple(split[side].astype(np.intp) for split in plan.design.splits)
+            part: tuple(split[side].astype(np.intp) for split in run.data.splits)
             for side, part in enumerate(("train", "test"))
         }
     return results
 
 
-def choose_measures(
-    measures: Any,
-    estimator: Any,
-    *,
-    multi_output: bool,
-    has_y: bool,
-    design: Design | None,
-    pairs_only: bool,
-) -> list[Measure]:
-    """Resolve names, the default or "all". ``design`` is None for fresh rows."""
-    traits = traits_of(estimator, fitted=False, name="estimator")
-    traits = replace(traits, multi_output=multi_output)
-
-    def run_obstacle(measure: Measure) -> str | None:
-        if measure.of_set and pairs_only:
-            return "it describes a whole set of models, not a split. Use StabilityCV"
-        if "held_out" in measure.needs and design and not _holds_out_twice(design):
-            return (
-                "cv holds each row out only once, so no row has a vote. Use a "
-                "repeated splitter, ShuffleSplit or Bootstrap"
-            )
-        return None
-
-    if isinstance(measures, str) and measures == "all":
-        chosen = [m for m in applicable(traits, has_y) if run_obstacle(m) is None]
-        if chosen:
-            return chosen
-        measures = None  # whose refusal says why nothing applies
-    if measures is None:
-        measures = list(_DEFAULT_REGION_MEASURES)
-        if obstacle(get_measure("agreement"), traits, has_y) is None:
-            measures.append("agreement")
-    one = isinstance(measures, str) or not hasattr(measures, "__iter__")
-    named = [
-        get_measure(name, "measures") for name in ([measures] if one else measures)
-    ]
-    if not named:
-        raise ValueError("measures is empty. Name a measure, or pass None or 'all'.")
-    check_applies(named, traits, has_y)
-    for measure in named:
-        if cause := run_obstacle(measure):
-            raise ValueError(f"The measure {measure.name!r} does not apply: {cause}.")
-    return list(dict.fromkeys(named))
-
-
-def _holds_out_twice(design: Design) -> bool:
-    times: Any = sum(~design.trained_on(split) for split in range(len(design.splits)))
-    return times.max() >= 2
-
-
-@dataclass(frozen=True)
-class Job:
-    """What every task of a run has in common, apart from the data."""
-
-    estimator: Any
-    scorer: Any
-    measures: Sequence[Measure]
-    error_score: Any
-    return_train_score: bool
-    #: Go on without a tree that cannot be read, since no measure was named for it.
-    trees_optional: bool
-
-    @property
-    def needs(self) -> frozenset[str]:
-        """All that the measures need from a model."""
-        return needs_of(self.measures)
-
-
-@dataclass
-class Fit:
-    """What one task brings back."""
-
-    model: Any
-    fit_time: float
-    score_time: float = 0.0
-    #: Under "test" and "train": a dict from the name of a score to its value.
-    scores: dict[str, dict[str, Any]] = field(default_factory=dict)
-    output: ModelOutputs | None = None
-    #: The traceback of a failed fit.
-    error: str | None = None
-    #: The tracebacks of failed scores.
-    score_errors: list[str] = field(default_factory=list)
-
-
-def fit_split(
-    job: Job,
-    X: Any,
-    y: Any,
-    X_eval: Any,
-    split: tuple[Array, Array] | None,
-    fit_params: Mapping[str, Any],
-    score_params: Mapping[str, Any],
-) -> Fit:
-    """Work on one split, or on all rows if it is None.
-
-    The data are separate arguments, so that joblib's backends send them once.
-    """
-    total = n_rows(X)
-    # Taking every row is a copy: some trees crash on a read-only memory map.
-    train = np.arange(total) if split is None else split[0]
-    model, start = clone(job.estimator), time.perf_counter()
-    try:
-        params = take_params(fit_params, train, total)
-        fit_model(model, take_rows(X, train), take_rows(y, train), params)
-    except Exception:
-        if job.error_score == "raise":
-            raise
-        return Fit(model, time.perf_counter() - start, error=traceback.format_exc())
-    fit = Fit(model, time.perf_counter() - start)
-
-    def score(rows: Array) -> dict[str, Any]:
-        data = [take_rows(part, rows) for part in (X, y) if part is not None]
-        return _score(job, fit, data, take_params(score_params, rows, total))
-
-    if split is not None and job.scorer is not None:
-        start = time.perf_counter()
-        fit.scores["test"] = score(split[1])
-        fit.score_time = time.perf_counter() - start
-        if job.return_train_score:
-            fit.scores["train"] = score(train)
-    fit.output = _read(
-        job, ModelView(model, X if X_eval is None else X_eval, "estimator")
-    )
-    return fit
-
-
-def _score(
-    job: Job, fit: Fit, data: list[Any], params: dict[str, Any]
-) -> dict[str, Any]:
-    try:
-        result = job.scorer(fit.model, *data, **params)
-    except Exception:
-        if job.error_score == "raise":
-            raise
-        fit.score_errors.append(traceback.format_exc())
-        return {}
-    scores = {}
-    for name, value in (
-        result if isinstance(result, dict) else {"score": result}
-    ).items():
-        if isinstance(value, str):  # how a dict of scorers reports that one failed
-            fit.score_errors.append(value)
-            value = job.error_score
-        elif hasattr(value, "item") and np.size(value) == 1:
-            value = value.item()
-        if not isinstance(value, Real):
-            raise ValueError(f"scoring must return a number; {name!r} gave {value!r}.")
-        scores[name] = value
-    return scores
-
-
-def _read(job: Job, view: ModelView) -> ModelOutputs:
-    # A search may have picked another kind of model than the one that was checked.
-    require_refittable(view.model, fitted=True)
-    check_applies(job.measures, view.traits(), has_y=True)
-    try:
-        return read_outputs(view, job.needs)
-    except UnreadableTreeError:
-        if not job.trees_optional:
-            raise
-        return read_outputs(view, job.needs - {"trees"})
-    except ValueError as error:
-        raise ValueError(
-            f"A fitted model could not be evaluated on the evaluation rows: {error}\n"
-            "Each model must accept every such row, also those outside its own "
-            "training set. For an encoder, set handle_unknown."
-        ) from error
-
-
-def report_failures(fits: Sequence[Fit], full: Fit, error_score: Any) -> None:
-    """Warn of failed fits and scores, and refuse to go on if every fit failed."""
-    for error in dict.fromkeys(error for fit in fits for error in fit.score_errors):
-        message = f"Scoring failed, so the score is set to {error_score}:\n{error}"
-        warnings.warn(message, UserWarning, stacklevel=4)
-    errors = Counter(fit.error for fit in (*fits, full) if fit.error is not None)
-    details = "\n".join(f"{n} failed with:\n{error}" for error, n in errors.items())
-    advice = f"Set error_score='raise' to debug this.\n\n{details}"
-    failed = sum(fit.error is not None for fit in fits)
-    if failed == len(fits):
-        raise ValueError(f"All the {failed} fits failed. {advice}")
-    if errors:
-        message = (
-            f"{failed} fits failed out of a total of {len(fits)}. Their scores are set "
-            f"to {error_score}, their stability is NaN, and they are left out of pairs."
-        )
-        if full.error is not None:
-            message += " The fit on all rows failed, so each to_full value is NaN."
-        warnings.warn(f"{message} {advice}", FitFailedWarning, stacklevel=4)
-
-
-def score_columns(
-    fits: Sequence[Fit], job: Job, names: Sequence[str]
-) -> dict[str, Array]:
-    """Return ``cross_validate``'s columns. ``names`` serve if no scoring succeeded."""
-    columns = {
-        "fit_time": np.array([fit.fit_time for fit in fits]),
-        "score_time": np.array([fit.score_time for fit in fits]),
-    }
-    seen = dict.fromkeys(name for fit in fits for name in fit.scores.get("test", ()))
-    for name in seen or names:
-        for part in ("test", "train") if job.return_train_score else ("test",):
-            columns[f"{part}_{name}"] = np.array(
-                [fit.scores.get(part, {}).get(name, job.error_score) for fit in fits]
-            )
-    return columns
-
-
-@dataclass(frozen=True)
-class Data:
-    """The training rows, and the rows that models are compared on."""
-
-    X: Any
-    y: Any
-    weights: Array | None
-    #: Whether the evaluation rows are the user's own, and not the training rows.
-    fresh: bool
-    X_eval: Any
-    y_eval: Any
-    weights_eval: Array | None
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A run that is ready to start."""
-
-    job: Job
-    data: Data
-    design: Design
-    measures: list[Measure]
-    options: dict[str, Any]
-    fit_params: dict[str, Any]
-    score_params: dict[str, Any]
-    score_names: list[str]
-
-
-def check_data(
+def plan_run(
     estimator: Any,
     X: Any,
     y: Any,
-    params: dict[str, Any],
-    X_eval: Any,
-    y_eval: Any,
-    weights_eval: Any,
-) -> Data:
-    """Check the estimator, and the data's lengths, weights and columns."""
-    require_refittable(estimator, fitted=False)
-    count = require_rows(X)
-    if y is not None:
-        require_length(y, count, "y")
-    weights = check_weights(fit_weights(estimator, params), count)
-    X, y = indexable(X, y)
-    if X_eval is None:
-        if y_eval is not None or weights_eval is not None:
-            raise ValueError("y_eval and sample_weight_eval need X_eval. Pass it too.")
-        return Data(X, y, weights, False, X, y, weights)
-    count = require_rows(X_eval, "X_eval")
-    if y_eval is not None:
-        require_length(y_eval, count, "y_eval", "X_eval")
-    names = column_names(X), column_names(X_eval)
-    widths = [getattr(rows, "shape", ())[1:] for rows in (X, X_eval)]
-    if (all(names) and names[0] != names[1]) or (
-        all(widths) and widths[0] != widths[1]
-    ):
-        raise ValueError(
-            "The columns of X_eval do not match those of X. Pass the same features, "
-            "in the same order."
-        )
-    weights_eval = check_weights(weights_eval, count, "sample_weight_eval", "X_eval")
-    return Data(X, y, weights, True, X_eval, y_eval, weights_eval)
-
-
-def make_plan(
-    estimator: Any,
-    data: Data,
     *,
     cv: Any,
-    n_repeats: int | None,
-    groups: Any,
-    params: dict[str, Any],
+    n_repeats: int | None = None,
+    groups: Any = None,
+    params: Mapping[str, Any] | None,
+    evaluation_rows: tuple[Any, Any, Any],
     scoring: Any,
     measures: Any,
     measure_params: Any,
-    error_score: Any,
-    return_train_score: bool,
-    pairs_only: bool,
-) -> Plan:
-    """Make the splits, route the parameters and choose the measures."""
+    error_score: Any = "raise",
+    return_train_score: bool = False,
+    pairs_only: bool = False,
+    shared: Data | None = None,
+) -> Run:
+    """Check all that can be checked before a fit, and make the splits.
+
+    ``shared`` holds the splits that another learner of a comparison already has.
+    """
+    require_refittable(estimator, fitted=False)
     if get_tags(estimator).input_tags.pairwise:
         raise ValueError(
             "estimator takes a precomputed matrix, so models fitted on different rows "
@@ -469,219 +198,240 @@ def make_plan(
         raise ValueError(
             f"error_score must be 'raise' or a number; got {error_score!r}."
         )
+    if params is not None and not isinstance(params, Mapping):
+        raise TypeError("params must be a dict, such as {'sample_weight': weights}.")
+    params = dict(params or {})
+    rows = check_rows(X, y, fit_weights(estimator, params), *evaluation_rows)
     scorer, raises = None, error_score == "raise"
     if scoring is not False:
         scorer = check_scoring(estimator, scoring, allow_none=True, raise_exc=raises)
-    declared = getattr(cv, "n_repeats", None)
-    if None not in (declared, n_repeats) and declared != n_repeats:
-        raise ValueError(
-            f"n_repeats={n_repeats} contradicts cv, which repeats {declared} times. "
-            "Leave n_repeats out; it is for a list of splits."
-        )
-    cv = check_cv(cv, data.y, classifier=is_classifier(estimator))
-    split_params, score_params = {}, {}
-    if routing_enabled():
-        router = make_router(
-            "cross_validate_stability",
-            splitter=(cv, {"fit": "split"}),
-            estimator=(estimator, {"fit": "fit"}),
-            scorer=(scorer, {"fit": "score"}),
-        )
-        if groups is not None and router.consumes("fit", ["groups"]):
-            params = {**params, "groups": groups}
-        routed = process_routing(router, "fit", **params)
-        params = routed["estimator"]["fit"]
-        split_params, score_params = (
-            routed["splitter"]["split"],
-            routed["scorer"]["score"],
-        )
-    if groups is not None or not routing_enabled():
-        split_params = {**split_params, "groups": groups}
-    repeats = next(count for count in (declared, n_repeats, 1) if count is not None)
-    splits = cv.split(data.X, data.y, **split_params)
-    design = make_design(splits, require_rows(data.X), repeats)
-
+    n_repeats = count_repeats(cv, n_repeats)
+    cv = check_cv(cv, rows["y"], classifier=is_classifier(estimator))
+    params, split_params, score_params = _route(estimator, cv, scorer, params, groups)
+    data = shared or Data(
+        **rows,
+        groups=split_params.get("groups"),
+        splits=check_splits(
+            cv.split(rows["X"], rows["y"], **split_params), n_rows(X), n_repeats
+        ),
+        n_repeats=n_repeats,
+        splitter=describe_splitter(cv),
+    )
+    traits = replace(
+        traits_of(estimator, fitted=False, name="estimator"),
+        multi_output=y is not None and np.shape(data.y)[1:] not in ((), (1,)),
+    )
     chosen = choose_measures(
         measures,
-        estimator,
-        multi_output=data.y is not None and np.shape(data.y)[1:] not in ((), (1,)),
+        traits,
         has_y=data.y_eval is not None,
-        design=None if data.fresh else design,
         pairs_only=pairs_only,
-    )
-    job = Job(
-        estimator,
-        scorer,
-        chosen,
-        error_score,
-        return_train_score,
-        trees_optional=isinstance(measures, str) and measures == "all",
+        holds_out_twice=data.holds_out_twice,
     )
     several = isinstance(scoring, (dict, list, tuple, set))
-    names = [] if scorer is None else list(scoring) if several else ["score"]
-    options = check_options(measure_params, chosen)
-    return Plan(job, data, design, chosen, options, params, score_params, names)
+    task = {
+        "params": params,
+        "scorer": scorer,
+        "score_params": score_params,
+        "score_keys": [] if scorer is None else list(scoring) if several else ["score"],
+        "parts": ("test", "train") if return_train_score else ("test",),
+        "error_score": error_score,
+        "measures": [measure.name for measure in chosen],
+        # Go on without a tree that cannot be read, if no measure was named for it.
+        "trees_optional": isinstance(measures, str) and measures == "all",
+    }
+    return Run(estimator, data, chosen, check_options(measure_params, chosen), task)
 
 
-def run_tasks(
-    tasks: Sequence[Any], *, n_jobs: int | None, verbose: int, pre_dispatch: Any
-) -> list[Any]:
-    """Return the results of delayed calls, in order."""
-    options = {"n_jobs": n_jobs, "pre_dispatch": pre_dispatch}
-    if not verbose:
-        return Parallel(**options)(tasks)
-    try:
-        parallel = Parallel(return_as="generator", **options)
-    except ValueError:  # this backend hands over results only at the end
-        return Parallel(verbose=verbose, **options)(tasks)
-    try:
-        from tqdm import tqdm
-    except ImportError:
-        return list(_with_lines(parallel(tasks), len(tasks)))
-    return list(tqdm(parallel(tasks), total=len(tasks), desc="Fitting", unit="fit"))
-
-
-def _with_lines(results: Iterable[Any], total: int) -> Iterator[Any]:
-    start, step = time.perf_counter(), -(-total // _MAX_LINES)
-    for done, result in enumerate(results, start=1):
-        if done % step == 0 or done == total:
-            spent = time.perf_counter() - start
-            left = spent * (total - done) / done
-            print(
-                f"Fitting: {done}/{total}, {spent:.1f} s, about {left:.0f} s left",
-                flush=True,
-            )
-        yield result
-
-
-@dataclass
-class Run:
-    """The fits of a plan, and every measure of pairs between them."""
-
-    plan: Plan
-    #: One per split.
-    fits: list[Fit]
-    #: The fit on all rows.
-    full: Fit
-    #: The splits whose fit succeeded.
-    alive: Array
-    #: The models of ``alive``, and then the full-data model if its fit succeeded.
-    model_set: ModelSet
-    measures: list[Measure]
-    #: For each measure of pairs, a square matrix over the splits and, last, the
-    #: full-data model. It is NaN for models that are not paired.
-    matrices: dict[str, Array]
-
-    @property
-    def pairs(self) -> Array:
-        """The pairs of splits that are compared."""
-        return self.alive[self.plan.design.pairs(self.alive)]
-
-    @property
-    def n_units(self) -> int:
-        """The number of independent units among the compared models."""
-        return len(np.unique(self.plan.design.units(self.pairs)))
-
-    def pair_values(self, name: str) -> Array:
-        """Return a measure's value for each of :attr:`pairs`."""
-        return self.matrices[name][tuple(self.pairs.T)]
-
-    def estimate(self, measure: Measure) -> Estimate:
-        """Return a measure's mean with its jackknife."""
-        design = self.plan.design
-        if not measure.of_set:
-            return mean_of_pairs(
-                self.pair_values(measure.name), design.units(self.pairs)
-            )
-        members, units = np.arange(len(self.alive)), design.units(self.alive)
-        names: Any = np.unique(units) if self.n_units >= MIN_UNITS else []
-        left_out = [
-            measure.compute(self.model_set, members[units != one]) for one in names
-        ]
-        return Estimate(
-            float(measure.compute(self.model_set, members)), np.array(left_out)
-        )
-
-    def results(self) -> dict[str, Any]:
-        """Return the table with one row per split."""
-        table = score_columns(self.fits, self.plan.job, self.plan.score_names)
-        ends = self.pairs.ravel()
-        counts = np.bincount(ends, minlength=len(self.fits))
-        for name, matrix in self.matrices.items():
-            sums = np.bincount(ends, np.repeat(self.pair_values(name), 2), len(counts))
-            table[f"stability_{name}"] = sums / np.where(counts, counts, np.nan)
-            table[f"to_full_{name}"] = matrix[-1, :-1].copy()
-        return table
-
-
-def execute(
-    plan: Plan, *, n_jobs: int | None, verbose: int, pre_dispatch: Any = "2*n_jobs"
-) -> Run:
-    """Fit every split and the full data, then compare the models."""
-    data, design = plan.data, plan.design
-    rows = data.X, data.y, data.X_eval if data.fresh else None
-    # The longest task goes first, which keeps all workers busy to the end.
-    tasks = [
-        delayed(fit_split)(plan.job, *rows, split, plan.fit_params, plan.score_params)
-        for split in (None, *design.splits)
-    ]
-    full, *fits = run_tasks(
-        tasks, n_jobs=n_jobs, verbose=verbose, pre_dispatch=pre_dispatch
+def _route(
+    estimator: Any, cv: Any, scorer: Any, params: dict[str, Any], groups: Any
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """Return the parameters of the fit, of the splitter and of the scorer."""
+    if not routing_enabled():
+        return params, {"groups": groups}, {}
+    router = make_router(
+        "cross_validate_stability",
+        splitter=(cv, {"fit": "split"}),
+        estimator=(estimator, {"fit": "fit"}),
+        scorer=(scorer, {"fit": "score"}),
     )
-    report_failures(fits, full, plan.job.error_score)
-    alive = np.flatnonzero([fit.error is None for fit in fits])
-    if not len(design.pairs(alive)):
+    given = {} if groups is None else {"groups": groups}
+    if router.consumes("fit", given):
+        params = params | given
+    routed = process_routing(router, "fit", **params)
+    split_params = {**routed["splitter"]["split"], **given}
+    return routed["estimator"]["fit"], split_params, routed["scorer"]["score"]
+
+
+def refit(
+    run: Run,
+    *,
+    learners: Sequence[Any] | None = None,
+    n_jobs: int | None,
+    verbose: int = 0,
+    pre_dispatch: Any = "2*n_jobs",
+) -> None:
+    """Fit a model on each split and one on all rows, and have ``run`` compare them.
+
+    With ``learners``, each split has its own, and the first split's model stands for
+    that of all rows.
+    """
+    data, task = run.data, run.task
+    rows = data.X, data.y, data.X_eval if data.fresh else None
+    jobs: list[Any] = list(
+        zip(learners or [run.estimator] * len(data.splits), data.splits, strict=True)
+    )
+    if learners is None:  # the longest task goes first, which keeps all workers busy
+        jobs.insert(0, (run.estimator, None))
+    tasks = [delayed(_fit_split)(one, *rows, split, task) for one, split in jobs]
+    fits = run_tasks(tasks, n_jobs=n_jobs, verbose=verbose, pre_dispatch=pre_dispatch)
+    full, fits = fits[0], fits[-len(data.splits) :]
+    run.alive = np.flatnonzero([fit["error"] is None for fit in fits])
+    _report_failures(run, fits, full)
+    run.models = [fit["model"] for fit in fits]
+    run.full = full["model"] if full["error"] is None else None
+    run.results = _score_columns(fits, task)
+    outputs = [fit["outputs"] for fit in (*fits, full) if fit["error"] is None]
+    run.compare(outputs, n_jobs)
+
+
+def _fit_split(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    X_eval: Any,
+    split: tuple[Array, Array] | None,
+    task: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Fit, score and read the model of one split, or of all rows if it is None.
+
+    The data are separate arguments, so that joblib's backends send them once.
+    """
+    total, raises = n_rows(X), task["error_score"] == "raise"
+    # Taking every row is a copy: some trees crash on a read-only memory map.
+    train = np.arange(total) if split is None else split[0]
+    fit: dict[str, Any] = {"error": None, "scores": {}, "score_errors": []}
+    start = time.perf_counter()
+    try:
+        fit["model"] = model = fit_clone(estimator, X, y, task["params"], train)
+    except Exception:
+        if raises:
+            raise
+        fit |= {"model": clone(estimator), "error": traceback.format_exc()}
+    fit |= {"fit_time": time.perf_counter() - start, "score_time": 0.0}
+    if fit["error"]:
+        return fit
+    if split is not None and task["scorer"] is not None:
+        for part, rows in zip(task["parts"], split[::-1], strict=False):
+            start = time.perf_counter()
+            scored = [take_rows(one, rows) for one in (X, y) if one is not None]
+            params = take_params(task["score_params"], rows, total)
+            fit["scores"][part] = _score(fit, scored, params, task)
+            if part == "test":
+                fit["score_time"] = time.perf_counter() - start
+    view = ModelView(model, X if X_eval is None else X_eval, "estimator")
+    # A search may have picked another kind of model than the one that was checked.
+    require_refittable(model, fitted=True)
+    measures = [get_measure(name) for name in task["measures"]]
+    check_applies(measures, view.traits(), has_y=True)
+    try:
+        fit["outputs"] = _read(view, needs_of(measures), task["trees_optional"])
+    except UnreadableTreeError:
+        raise
+    except Exception:
+        if raises:
+            raise
+        fit["error"] = traceback.format_exc()
+    return fit
+
+
+def _score(
+    fit: dict[str, Any],
+    rows: list[Any],
+    params: dict[str, Any],
+    task: Mapping[str, Any],
+) -> dict[str, Any]:
+    try:
+        result = task["scorer"](fit["model"], *rows, **params)
+    except Exception:
+        if task["error_score"] == "raise":
+            raise
+        fit["score_errors"].append(traceback.format_exc())
+        return {}
+    scores = dict(result) if isinstance(result, dict) else {"score": result}
+    for name, value in scores.items():
+        if isinstance(value, str):  # how a dict of scorers reports that one failed
+            fit["score_errors"].append(value)
+            value = task["error_score"]
+        elif hasattr(value, "item") and np.size(value) == 1:
+            value = value.item()
+        if not isinstance(value, Real):
+            raise ValueError(f"scoring must return a number; {name!r} gave {value!r}.")
+        scores[name] = value
+    return scores
+
+
+def _read(view: ModelView, needs: frozenset[str], trees_optional: bool) -> ModelOutputs:
+    try:
+        return read_outputs(view, needs)
+    except UnreadableTreeError:
+        if not trees_optional:
+            raise
+        return _read(view, needs - {"trees"}, trees_optional=False)
+    except ValueError as error:
         raise ValueError(
-            "So many fits failed that no two models are left to compare. "
-            "Set error_score='raise' to see why."
+            f"A fitted model could not be evaluated on the evaluation rows: {error}\n"
+            "Each model must accept every such row, also those outside its own "
+            "training set. For an encoder, set handle_unknown."
+        ) from error
+
+
+def _report_failures(
+    run: Run, fits: Sequence[dict[str, Any]], full: dict[str, Any]
+) -> None:
+    """Warn of failed fits, predictions and scores, and stop if too little is left."""
+    error_score = run.task["error_score"]
+    errors = Counter(fit["error"] for fit in (*fits, full) if fit["error"] is not None)
+    details = "\n".join(f"{n} failed with:\n{error}" for error, n in errors.items())
+    advice = f"Set error_score='raise' to debug this.\n\n{details}"
+    if not len(run.alive):
+        raise ValueError(
+            f"All the {len(fits)} fits failed, or their models could not predict. "
+            + advice
         )
-    model_set = _model_set(plan, [*fits, full], alive, n_jobs)
-    measures = plan.measures
-    if any(output.tree is None for output in model_set.outputs):
-        measures = [measure for measure in measures if "trees" not in measure.needs]
-
-    own = np.arange(len(alive))
-    pairs = [design.pairs(alive), np.column_stack([own, own])]
-    if full.error is None:
-        pairs.append(np.column_stack([np.full_like(own, len(own)), own]))
-    compared = np.concatenate(pairs)
-    first, second = np.append(alive, len(fits))[compared].T
-    matrices = {}
-    for measure in measures:
-        if not measure.of_set:
-            matrix = np.full((len(fits) + 1, len(fits) + 1), np.nan)
-            matrix[first, second] = matrix[second, first] = measure.compute(
-                model_set, compared
-            )
-            matrices[measure.name] = matrix
-    return Run(plan, fits, full, alive, model_set, measures, matrices)
-
-
-def _model_set(
-    plan: Plan, fits: list[Fit], alive: Array, n_jobs: int | None
-) -> ModelSet:
-    data, full = plan.data, fits[-1].output
-    if full is None and "reference" in plan.job.needs:
+    for error in dict.fromkeys(error for fit in fits for error in fit["score_errors"]):
+        message = f"Scoring failed, so the score is set to {error_score}:\n{error}"
+        warnings.warn(message, UserWarning, stacklevel=4)
+    if errors:
+        message = (
+            f"{len(fits) - len(run.alive)} fits failed out of a total of {len(fits)}, "
+            "or their models could not predict. Their missing scores are set to "
+            f"{error_score}, their stability is NaN, and they are left out of pairs."
+        )
+        if full["error"] is not None:
+            message += " The fit on all rows failed, so each to_full value is NaN."
+        warnings.warn(f"{message} {advice}", FitFailedWarning, stacklevel=4)
+    if not len(run.pairs):
+        raise ValueError(
+            f"So many fits failed that no two models are left to compare. {advice}"
+        )
+    if full["error"] and any("reference" in one.needs for one in run.measures):
         raise ValueError(
             "The fit on all rows failed, and a relative measure needs its tree. "
-            "Set error_score='raise' to see why."
+            + advice
         )
-    outputs = [fit.output for fit in fits if fit.output is not None]
-    held_out = None
-    if "held_out" in plan.job.needs:
-        everywhere = np.full(n_rows(data.X_eval), data.fresh)
-        held_out = [everywhere] * len(outputs)
-        if not data.fresh:
-            held_out[: len(alive)] = [~plan.design.trained_on(split) for split in alive]
-    return ModelSet(
-        outputs,
-        y=data.y_eval,
-        sample_weight=data.weights_eval,
-        range_X=data.X,
-        range_y=data.y,
-        range_weights=data.weights,
-        reference=None if full is None else full.tree,
-        held_out=held_out,
-        options=plan.options,
-        n_jobs=n_jobs,
-    )
+
+
+def _score_columns(
+    fits: Sequence[dict[str, Any]], task: Mapping[str, Any]
+) -> dict[str, Array]:
+    """Return ``cross_validate``'s columns."""
+    columns = {key: [fit[key] for fit in fits] for key in ("fit_time", "score_time")}
+    seen = dict.fromkeys(key for fit in fits for key in fit["scores"].get("test", ()))
+    for key in seen or task["score_keys"]:
+        for part in task["parts"]:
+            columns[f"{part}_{key}"] = [
+                fit["scores"].get(part, {}).get(key, task["error_score"])
+                for fit in fits
+            ]
+    return {key: np.array(column) for key, column in columns.items()}

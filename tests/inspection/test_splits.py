@@ -243,7 +243,7 @@ def test_feature_usage_against_the_models(container):
     table = pd.DataFrame(feature_usage(evaluation))
     assert table.frequency.is_monotonic_decreasing
     trees = [model.tree_ for model in evaluation.estimators_]
-    splits = evaluation._run.plan.design.splits
+    splits = evaluation._run.data.splits
     for row in table.itertuples():
         k = int(row.feature[1:])
         assert row.frequency == np.mean([k in one.feature for one in trees])

@@ -240,6 +240,7 @@ def test_a_pipeline_on_mixed_columns_with_gaps():
 
 
 FROZEN = FrozenEstimator(tree().fit(X, Y))
+REGIONS = {"measures": "adjusted_region"}
 
 
 @pytest.mark.parametrize(
@@ -248,8 +249,8 @@ FROZEN = FrozenEstimator(tree().fit(X, Y))
         ({"measures": ["steadiness"]}, {}, "Choose from: adjusted_region"),
         ({"measures": []}, {}, "measures is empty"),
         ({"measure_params": {"max_depth": 2}}, {}, "not an option"),
-        ({"estimator": LogisticRegression()}, {}, "has no trees.*agreement"),
-        ({"estimator": RandomForestClassifier()}, {}, "is an ensemble.*agreement"),
+        (REGIONS | {"estimator": LogisticRegression()}, {}, "has no trees.*agreement"),
+        (REGIONS | {"estimator": RandomForestClassifier()}, {}, "ensemble.*agreement"),
         ({"estimator": FROZEN}, {}, "FrozenEstimator"),
         ({"estimator": make_pipeline(StandardScaler(), FROZEN)}, {}, "FrozenEstimator"),
         (

@@ -28,7 +28,7 @@ from sklearn_treestab.inspection._resamples import NotInspectableError, Resample
 from sklearn_treestab.inspection._rules import rule_table
 from sklearn_treestab.inspection._splits import Recurrence
 from sklearn_treestab.metrics._registry import MEASURES
-from sklearn_treestab.model_selection._stability_cv import caveats, describe_design
+from sklearn_treestab.model_selection._summary import caveats, describe_design, findings
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.utils._text import (
@@ -155,7 +155,7 @@ def stability_report(
             return None
 
     found, rules = attempt(Recurrence), attempt(rule_table)
-    overlap, *notes = caveats(run, evaluation.overlap_)
+    overlap, *notes = caveats(run)
     lead = [_verdict(evaluation.summary_), _agreement(evaluation.summary_, resamples)]
     parts = []
     if rules is not None:
@@ -166,9 +166,9 @@ def stability_report(
         lead.append(_recurrence(found.table))
         parts.append(split_section(found.table))
         parts.append(feature_section(feature_table(resamples, found)))
-    notes = [*_scores(evaluation, resamples), *evaluation._findings(), *notes]
+    notes = [*_scores(evaluation, resamples), *findings(run), *notes]
     parts.append(measure_section(evaluation.summary_, notes))
-    model = textwrap.shorten(repr(run.plan.job.estimator), 240)
+    model = textwrap.shorten(repr(run.estimator), 240)
     opening = [
         f"<h1>{escape(title)}</h1>",
         paragraph(f"{model}: {describe_design(run)}", "soft"),
