@@ -85,3 +85,19 @@ def test_pickles_load_and_can_be_stored_again(record):
         for thing in (pickle.loads(stored), again):
             now = release.plain(release.answers_of(name, thing))
             assert_holds(now, record["answers"][name], name)
+
+
+def test_new_pickles_name_only_public_paths(objects):
+    named = set()
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    for name, thing in objects.items():
+        release.answers_of(name, thing)  # fills every cache
+        Recorder(io.BytesIO(pickle.dumps(thing))).load()
+    ours = {name for name in named if name.startswith("sklearn_treestab")}
+    assert len(ours) > 10
+    assert ours <= release.public_api().keys()

@@ -31,6 +31,8 @@ DEFAULT_NAME = re.compile(r"x(0|[1-9][0-9]{0,17})")
 _CELLS_AT_ONCE = 2**23
 #: Rows that may reach every leaf are followed in blocks of this many paths.
 _PATHS_AT_ONCE = 2**22
+#: The types that the kernel reads as they are.
+_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
 def locate_columns(nodes: Nodes, table: Any, features: Sequence[int]) -> list[int]:
@@ -196,12 +198,12 @@ class Router:
         stops = ~(owner + count * np.where(step == 0, 1, 2))
         self.targets = np.where(branch == NO_ROUTE, stops, self.as_target[children])
         bounds = np.where(np.isnan(nodes.threshold), np.nan, nodes.bound)
-        self.limits = np.column_stack([bounds, nodes.sentinel])
+        self.limits = np.column_stack([bounds, nodes.sentinel]).ravel()
 
     def layout(self, columns: Any) -> Array:
         """Tell the kernel which column of the values holds each slot."""
         columns = np.append(columns, 0).astype(np.intp)  # a lone leaf has no slot
-        return np.column_stack([columns[self.slot], self.starts])
+        return np.column_stack([columns[self.slot], self.starts]).ravel()
 
     def descend(
         self, values: Array, layout: Array, rows: Any = None, start: Any = None
@@ -240,8 +242,12 @@ def _encoded_blocks(
     table = as_table(X)
     count = require_rows(table)
     positions = locate_columns(nodes, table, router.features)
+    # A pandas frame of floats usually is one array, which then need not be copied.
+    mostly_used = hasattr(table, "iloc") and 2 * len(positions) > table.shape[1]
+    if mostly_used and not router.codes and set(table.dtypes) <= _FLOATS:
+        table = table.to_numpy()
     is_array = isinstance(table, np.ndarray) and table.flags.aligned
-    if is_array and table.dtype in (np.float32, np.float64) and not router.codes:
+    if is_array and table.dtype in _FLOATS and not router.codes:
         yield table, router.layout(positions)
         return
     layout = router.layout(np.arange(len(positions)))

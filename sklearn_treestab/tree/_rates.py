@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
+from scipy.special import rel_entr
 
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils import Array
@@ -113,20 +114,23 @@ def _shrunk(nodes: Nodes, count: Array) -> Array:
     """Shrink each node's step away from its parent by the part that luck explains."""
     assert nodes.observed is not None
     observed, shrunk = nodes.observed, nodes.observed.copy()
-    spread = observed * (1 - observed)
-    if nodes.variance is not None:
-        spread = nodes.variance[:, np.newaxis]
     for level in nodes.levels:
         parent = nodes.parent[level]
-        step = observed[level] - observed[parent]
-        noise = spread[parent] * np.maximum(1 / count[level] - 1 / count[parent], 0)
+        own, above = observed[level], observed[parent]
+        # Both are the likelihood ratio per row. Pearson's would overrate a few rows
+        # of a rare class.
+        if nodes.variance is None:
+            size = 2 * rel_entr(own, above).sum(axis=1, keepdims=True)
+        else:
+            variance = nodes.variance[parent, np.newaxis]
+            size = (own - above) ** 2 / np.where(variance > 0, variance, math.inf)
         # The largest of m squared normal scores is about 2 log m, and n rows give
         # about log² n thresholds that are as good as independent.
         tries = max(len(nodes.feature_names), 1) * (1 + np.log1p(count[parent]) ** 2)
-        luck = (2 * np.log(tries) * noise).sum(axis=1, keepdims=True)
-        size = (step**2).sum(axis=1, keepdims=True)
+        luck = 2 * np.log(tries) + max(observed.shape[1] - 2, 0)
+        luck *= np.maximum(1 / count[level] - 1 / count[parent], 0)
         kept = np.maximum(1 - luck / np.where(size > 0, size, math.inf), 0)
-        shrunk[level] = shrunk[parent] + kept * step
+        shrunk[level] = shrunk[parent] + kept * (own - above)
     return shrunk if nodes.classes is None else np.clip(shrunk, 0, 1)
 
 

@@ -14,5 +14,5 @@ cdef index BLOCK
 )
 cpdef descend(
     const real[:, :] values, const index[::1] rows, index[::1] at,
-    const index[:, ::1] layout, const double[:, ::1] limits, const index[::1] targets,
+    const index[::1] layout, const double[::1] limits, const index[::1] targets,
 )

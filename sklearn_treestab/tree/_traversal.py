@@ -21,8 +21,9 @@ def descend(
 ) -> None:
     """Move each of ``rows`` from its node in ``at`` to its end, in place.
 
-    For each node, ``layout`` holds its column of ``values`` and its start in
-    ``targets``; ``limits`` its bound (NaN for categories) and its mark for missing.
+    Each node has two entries in ``layout``, its column of ``values`` and its start in
+    ``targets``, and two in ``limits``: its bound (NaN for categories) and its mark
+    for missing.
     """
     active = np.empty(BLOCK, np.intp)
     for block in range((len(rows) + BLOCK - 1) // BLOCK):
@@ -35,15 +36,15 @@ def descend(
             for place in range(count):
                 walk = active[place]
                 node = at[walk]
-                value, bound = values[rows[walk], layout[node, 0]], limits[node, 0]
-                if value != value or value == limits[node, 1]:
+                value, bound = values[rows[walk], layout[2 * node]], limits[2 * node]
+                if value != value or value == limits[2 * node + 1]:
                     step = 0
                 elif bound != bound:
                     step = int(value)
                     step += 1
                 else:
                     step = 1 + (value > bound)
-                at[walk] = node = targets[layout[node, 1] + step]
+                at[walk] = node = targets[layout[2 * node + 1] + step]
                 active[remaining] = walk
                 remaining += node >= 0
             count = remaining

@@ -1,20 +1,24 @@
 """Both learners as scikit-learn estimators."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import RFE
 from sklearn.model_selection import GridSearchCV, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     estimator_checks_generator,
 )
 
+from sklearn_treestab import tree_edit_distance
 from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
 from sklearn_treestab.tree import Tree, as_tree, as_trees
 from tests.learners.data import mixed_data
@@ -125,3 +129,31 @@ def test_a_bad_parameter_is_named(model, error):
     name = repr(model).split("(")[1].split("=")[0]
     with pytest.raises(error, match=name):
         model.fit(*mixed_data(0, 20))
+
+
+def test_importances_are_those_of_a_cart_with_the_same_splits(learner):
+    X = np.array(list(product([0, 1], repeat=3)) * 30)
+    y = X[:, 2] * (1 + X[:, 0]) + X[:, 2]
+    cart = DecisionTreeClassifier().fit(X, y)
+    model = learner(categorical_features="from_dtype").fit(X, y)
+    np.testing.assert_allclose(model.feature_importances_, cart.feature_importances_)
+    assert RFE(model, n_features_to_select=2).fit(X, y).support_.tolist() == [1, 0, 1]
+    assert not learner().fit(X, 0 * y).feature_importances_.any()
+
+
+def test_a_learner_routes_what_its_tree_does(learner):
+    X = np.arange(40.0)[:, None]
+    model, rows = learner().fit(X, X[:, 0] > 19), [[-np.inf], [np.inf], [3]]
+    assert model.predict(rows).tolist() == [False, True, False]
+    np.testing.assert_array_equal(model.apply(rows), as_tree(model).apply(rows))
+    proba = as_tree(model).predict_proba(rows)
+    np.testing.assert_array_equal(model.predict_proba(rows), proba)
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError])
+def test_learners_and_measures_raise_alike(learner, error):
+    X, y = mixed_data(0, 20)
+    with pytest.raises(error, match="max_depth"):
+        learner(max_depth="a").fit(X, y)
+    with pytest.raises(error, match="max_depth"):
+        tree_edit_distance(*[learner().fit(X, y)] * 2, max_depth="a")

@@ -2,6 +2,7 @@ import _thread
 import itertools
 import math
 import pickle
+import signal
 import threading
 import tracemalloc
 
@@ -321,6 +322,8 @@ def test_the_default_limit_admits_fitted_trees_of_5000_nodes(monkeypatch):
 
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_ends_a_run_of_hours(n_jobs, monkeypatch):
+    # A process that was started in the background ignores Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     search, once, ended = (
         _edit_distance.search,
         threading.Lock(),

@@ -1,0 +1,113 @@
+"""Observed rates against direct sums, their intervals, and their stored form."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from sklearn_treestab import Tree, as_tree
+from sklearn_treestab.tree._predict import route
+from sklearn_treestab.tree._rates import leaf_intervals, with_observed
+
+FORMAT_2 = (Path(__file__).parents[1] / "stored" / "tree-format-2.json").read_text()
+
+
+def observed(model, X, y, weights=None):
+    nodes = as_tree(model)._nodes
+    return with_observed(nodes, route(nodes, X), y, weights)
+
+
+@given(st.integers(0, 10**6), st.booleans())
+def test_every_node_describes_the_rows_on_its_paths(seed, regression):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(60, 2)), rng.integers(4, size=60) / 7
+    y = 1e9 + rng.normal(size=60) if regression else np.arange(60) % 3
+    learner = DecisionTreeRegressor if regression else DecisionTreeClassifier
+    model = learner(max_depth=3).fit(X, y - 1e9 * regression)
+    nodes = observed(model, X, y, weights)
+    paths = model.decision_path(X).toarray()[:, nodes.ids].T * weights
+    for node, own in enumerate(paths):
+        assert nodes.n_rows[node] == np.count_nonzero(own)
+        if not own.any():
+            assert np.isnan(nodes.observed[node]).all()
+            continue
+        assert nodes.n_effective[node] == pytest.approx(own.sum() ** 2 / (own @ own))
+        outputs = y[:, None] if regression else np.eye(3)[y]
+        assert nodes.observed[node] == pytest.approx(np.average(outputs, 0, own))
+        if regression:
+            expected = np.cov(y - 1e9, aweights=own, ddof=0)
+            assert nodes.variance[node] == pytest.approx(expected, abs=1e-5)
+    text = Tree(nodes).to_json()
+    assert Tree.from_json(text) == Tree(nodes)
+    assert Tree.from_json(text).to_json() == text
+
+
+def test_fresh_rows_get_wilsons_interval():
+    X, y = np.repeat([[0], [1]], 50, axis=0), np.repeat([0, 1, 0, 1], [45, 5, 20, 30])
+    nodes = observed(DecisionTreeClassifier().fit(X, y), X, y)
+    low, high = leaf_intervals(nodes, fresh=True)
+    expected = stats.binomtest(5, 50).proportion_ci(method="wilson")
+    assert (low[1, 1], high[1, 1]) == pytest.approx(tuple(expected))
+
+
+@pytest.mark.parametrize("learner", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_only_the_corrected_interval_covers_the_rate_of_noise(learner):
+    rng, covered = np.random.default_rng(0), {True: [], False: []}
+    for _ in range(20):
+        X, y = rng.normal(size=(400, 8)), 1 * (rng.random(400) < 0.3)
+        nodes = observed(learner(max_depth=3).fit(X, y), X, y)
+        for fresh, found in covered.items():
+            low, high = np.array(leaf_intervals(nodes, fresh=fresh))[
+                :, nodes.leaves, -1
+            ]
+            found.extend((low <= 0.3) & (high >= 0.3))
+    assert np.mean(covered[True]) < 0.7
+    assert np.mean(covered[False]) >= 0.9
+
+
+def test_a_strong_split_keeps_a_narrow_interval():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 8))
+    y = rng.random(4000) < np.where(X[:, 0] > 0, 0.8, 0.2)
+    nodes = observed(DecisionTreeClassifier(max_depth=1).fit(X, y), X, y)
+    plain, corrected = (np.ptp(leaf_intervals(nodes, fresh=f), axis=0) for f in (1, 0))
+    assert (corrected < 1.15 * plain).all()
+
+
+def test_a_target_of_the_wrong_kind():
+    X = [[0], [1]]
+    with pytest.raises(ValueError, match="not among the tree's classes"):
+        observed(DecisionTreeClassifier().fit(X, [0, 1]), X, [0.5, 1.5])
+    with pytest.raises(ValueError, match="regression tree"):
+        observed(DecisionTreeRegressor().fit(X, [0, 1]), X, ["a", "b"])
+
+
+def test_format_2_still_loads():
+    tree = Tree.from_json(FORMAT_2)
+    assert tree.predict_proba([[20], [50]]).tolist() == [[0.75, 0.25], [0.4, 0.6]]
+    assert json.loads(FORMAT_2).items() <= json.loads(tree.to_json()).items()
+    labels_only = replace(tree._nodes, probabilities=None, observed=None)
+    assert Tree(labels_only) == tree
+    assert Tree.from_json(FORMAT_2.replace("[0.4, 0.6]", "[0.3, 0.7]")) != tree
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[0.4, 0.6]", "[0.4, 0.9]", "add up to 1"),
+        ("[0.4, 0.6]", "[1.0]", "list of 2 numbers"),
+        (', "probabilities": [0.4, 0.6]', "", "lacks 'probabilities'"),
+        ('"rows": 40', '"rows": -40', "negative"),
+        ("[1, 0.3]", "[2, 0.3]", "position of a class"),
+        ("[31.5, 2.0]", '["a"]', "'gains' must be"),
+    ],
+)
+def test_broken_format_2(old, new, message):
+    with pytest.raises(ValueError, match=message):
+        Tree.from_json(FORMAT_2.replace(old, new))
