@@ -22,7 +22,7 @@ from sklearn_treestab.tree._nodes import LEAF, make_nodes
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._rates import with_encoded_target
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import plain, read_columns
+from sklearn_treestab.utils._dataframes import plain, read_column
 
 Self = TypeVar("Self", bound="GrowingClassifier")
 
@@ -141,22 +141,31 @@ class GrowingClassifier(TreeClassifier, ABC):
             names[feature] if named else feature for feature in sorted(chosen)
         ]
         nodes = replace(self._grow(data)._nodes, named=named, learner=settings)
-        reached, target = route(nodes, table)[data.used], data.class_order[data.labels]
+        if nodes.features_with_missing or (data.weights != 1).any():
+            reached = route(nodes, table)[data.used]
+            target = data.class_order[data.labels]
+            nodes = with_encoded_target(nodes, reached, target, data.weights)
+        else:  # the grower's weights count whole rows already
+            assert nodes.probabilities is not None
+            rates = np.where(nodes.weight[:, np.newaxis], nodes.probabilities, np.nan)
+            nodes = replace(
+                nodes, n_rows=nodes.weight, n_effective=nodes.weight, observed=rates
+            )
 
         self.classes_ = data.classes
         self.categories_ = data.categories
         self._class_order = data.class_order
         self._treestab_rows = len(data.labels)
-        self._tree = Tree(with_encoded_target(nodes, reached, target, data.weights))
+        self._tree = Tree(nodes)
         return self
 
     def _check_rows(self, X: Any) -> Any:
         # Columns in another order often show in those that the tree does not read.
         table = super()._check_rows(X)
-        columns = self._tree.feature_names, self.categories_, read_columns(table)
-        for name, categories, values in zip(*columns, strict=True):
-            if categories is None and getattr(values, "dtype", "O") not in ("f4", "f8"):
-                check_numbers(values, name)
+        if not isinstance(table, np.ndarray) or table.dtype.kind != "f":
+            for feature, name in enumerate(self._tree.feature_names):
+                if self.categories_[feature] is None:
+                    check_numbers(read_column(table, feature), name)
         return table
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -157,3 +157,13 @@ def test_learners_and_measures_raise_alike(learner, error):
         learner(max_depth="a").fit(X, y)
     with pytest.raises(error, match="max_depth"):
         tree_edit_distance(*[learner().fit(X, y)] * 2, max_depth="a")
+
+
+@pytest.mark.parametrize(("missing", "heavy"), [(0, 1), (0.1, 1), (0, 3)])
+def test_the_tree_holds_the_rates_of_its_training_rows(learner, missing, heavy):
+    X, y = mixed_data(3, gaps=missing)
+    weights = np.where(np.arange(len(y)) % 2, heavy, 1.0)
+    model = learner().fit(X, y, weights)
+    own, counted = as_tree(model), as_tree(model, X, y, sample_weight=weights)
+    for name in ("n_rows", "n_effective", "observed"):
+        np.testing.assert_allclose(*(getattr(t._nodes, name) for t in (own, counted)))
