@@ -8,6 +8,7 @@ from sklearn_treestab.display._plot._features import (
     CutPointDisplay,
     FeatureUsageDisplay,
 )
+from sklearn_treestab.display._plot._importance import ImportanceStabilityDisplay
 from sklearn_treestab.display._plot._measures import (
     PairwiseDisplay,
     PerturbationDisplay,
@@ -24,6 +25,7 @@ __all__ = [
     "ComparisonDisplay",
     "CutPointDisplay",
     "FeatureUsageDisplay",
+    "ImportanceStabilityDisplay",
     "PairwiseDisplay",
     "PerturbationDisplay",
     "StabilityCurveDisplay",

@@ -4,6 +4,10 @@ from sklearn_treestab.inspection._change._change_test import ChangeTest, change_
 from sklearn_treestab.inspection._cluster import cluster_trees, representative_tree
 from sklearn_treestab.inspection._diff._tree_diff import TreeDiff, tree_diff
 from sklearn_treestab.inspection._features import feature_usage
+from sklearn_treestab.inspection._importance._stability import (
+    ImportanceStability,
+    importance_stability,
+)
 from sklearn_treestab.inspection._rows import row_instability
 from sklearn_treestab.inspection._rules import rule_stability
 from sklearn_treestab.inspection._seeds import seed_stability
@@ -12,10 +16,12 @@ from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "ChangeTest",
+    "ImportanceStability",
     "TreeDiff",
     "change_test",
     "cluster_trees",
     "feature_usage",
+    "importance_stability",
     "representative_tree",
     "row_instability",
     "rule_stability",

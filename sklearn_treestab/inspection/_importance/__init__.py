@@ -1,0 +1,1 @@
+"""Which drivers of a model hold from one refit to the next."""
