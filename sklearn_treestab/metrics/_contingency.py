@@ -6,20 +6,20 @@ Only the cells that are not zero are made, so time and memory are linear in rows
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, pairwise
-from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import gammaln
 
+from sklearn_treestab.metrics import _overlap_kernel
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._compiled import warn_if_uncompiled
 
 #: Work on many pairs is done in blocks of about this many rows, to stay in cache.
 _BLOCK = 2**17
-_PIECE_ROWS = 2**16
-#: A table with more cells than this may need 64-bit keys, which sort slowly.
-_MAX_CELLS = 2**30
+#: Rows that are neighbours in one tree mostly are in the others, so one tree's order
+#: keeps the look-ups of all in cache. It pays above this many pairs per partition.
+_PAIRS_TO_REORDER = 3
 _TABLE_CELLS = 2**15
 _SHUFFLED_ROWS = 100_000
 
@@ -104,14 +104,6 @@ def majority(codes: Array, labels: Array, weights: Array | None) -> Array:
     return np.minimum.reduceat(candidates, starts)
 
 
-class _Piece(NamedTuple):
-    """Some whole regions of a partition: their rows, and those rows' codes from 0."""
-
-    rows: Any
-    regions: slice
-    codes: Array
-
-
 class Overlaps(NamedTuple):
     """One entry per pair of partitions."""
 
@@ -137,90 +129,42 @@ class Partitions:
         self.n_regions = np.array([len(counts) for counts in self.counts])
 
     def overlaps(self, pairs: Array, labels: Sequence[Array] | None = None) -> Overlaps:
-        """Compare pairs. With region ``labels``, only equal labels can overlap.
-
-        Take a cell of mass c, in regions of masses a and b. Each a² is the sum of
-        c·a over the region's cells, so Wang's Σa² + Σb² − 2 Σ a b J becomes a sum
-        over cells of c (a (a − c) + b (b − c)) / (a + b − c). No term is negative,
-        so nothing cancels, and identical regions add exactly 0.
-        """
+        """Compare pairs. With region ``labels``, only equal labels can overlap."""
+        warn_if_uncompiled(_overlap_kernel)
+        marks: Sequence[Array | None] = [None] * len(self.codes)
+        if labels is not None:
+            marks = [one.astype(np.intp) for one in labels]
         # Per pair: the two squares, the mass in unmatched regions, and all the mass.
-        sums = np.zeros((4, len(pairs)))
+        sums = np.tile([0.0, 0.0, 0.0, 1.0], (len(pairs), 1))
         distinct = np.flatnonzero(pairs[:, 0] != pairs[:, 1])
-        sums[3, pairs[:, 0] == pairs[:, 1]] = 1.0
-        by_first = groupby(blocks(pairs[distinct], self.n_rows), key=itemgetter(0))
-        for first, group in by_first:
-            pieces = self._pieces(first)
-            for _, partners, places in group:
-                sums[:, distinct[places]] = self._sums(first, pieces, partners, labels)
-        jaccard, identity = sums[:2] / self.total**2
-        return Overlaps(jaccard, identity, 1 - sums[2] / sums[3])
+        codes, all_weights = self.codes, self.weights
+        if len(distinct) > _PAIRS_TO_REORDER * len(codes):
+            order = self._by_region(0, codes[0])[1]
+            codes = [one.take(order) for one in codes]
+            all_weights = None if all_weights is None else all_weights[order]
+        for first in np.unique(pairs[distinct, 0]).tolist():
+            starts, order = self._by_region(first, codes[first])
+            weights = None if all_weights is None else all_weights[order]
+            for place in distinct[pairs[distinct, 0] == first].tolist():
+                second = pairs[place, 1]
+                sums[place] = _overlap_kernel.overlap_sums(
+                    starts,
+                    codes[second].take(order).astype(np.intc, copy=False),
+                    weights,
+                    self.masses[first],
+                    self.masses[second],
+                    self.counts[second],
+                    marks[first],
+                    marks[second],
+                )
+        jaccard, identity, unmatched, total = sums.T
+        square = self.total**2
+        return Overlaps(jaccard / square, identity / square, 1 - unmatched / total)
 
-    def _pieces(self, index: int) -> list[_Piece]:
-        """Cut a partition with very many regions into runs of whole regions.
-
-        Each run's cells are then sorted within the cache, and by 32-bit keys.
-        """
-        codes, height = self.codes[index], int(self.n_regions[index])
-        if height * int(self.n_regions.max()) < _MAX_CELLS:
-            return [_Piece(slice(None), slice(0, height), codes)]
-        order = np.argsort(codes, kind="stable")
+    def _by_region(self, index: int, codes: Array) -> tuple[Array, Array]:
+        """Return where each region begins, and the rows in order of their regions."""
         starts = np.append(0, np.cumsum(self.counts[index])).astype(np.intp)
-        cuts = np.searchsorted(starts, range(0, self.n_rows, _PIECE_ROWS))
-        return [
-            _Piece(rows, slice(low, high), codes[rows] - codes[rows[0]])
-            for low, high in pairwise(np.unique([*cuts, height]).tolist())
-            for rows in [order[starts[low] : starts[high]]]
-        ]
-
-    def _sums(
-        self,
-        first: int,
-        pieces: list[_Piece],
-        partners: Array,
-        labels: Sequence[Array] | None,
-    ) -> Array:
-        widths = self.n_regions[partners]
-        occupied = np.arange(widths.max()) < widths[:, np.newaxis]
-
-        def both(per_region: Sequence[Array]) -> tuple[Array, Array]:
-            padded = np.zeros(occupied.shape)
-            padded[occupied] = np.concatenate([per_region[p] for p in partners])
-            return per_region[first], padded.ravel()
-
-        masses = both(self.masses)
-        counts = None if self.weights is None else both(self.counts)
-        region_labels = None if labels is None else both(labels)
-        seconds, sums = rows_of(self.codes, partners), np.zeros((4, len(partners)))
-        for rows, regions, codes in pieces:
-            weights = None if self.weights is None else self.weights[rows]
-            height, width = regions.stop - regions.start, occupied.shape[1]
-            taken = seconds if isinstance(rows, slice) else seconds.take(rows, axis=1)
-            table = cells(codes, height, taken, width, weights)
-            at_cells = (
-                pair and (pair[0][regions][table.first], pair[1][table.second])
-                for pair in (masses, counts, region_labels)
-            )
-            for total, terms in zip(sums, _terms(table, *at_cells), strict=True):
-                total += np.add.reduceat(terms, table.starts)
-        return sums
-
-
-def _terms(table: Cells, masses: Any, counts: Any, labels: Any) -> tuple[Array, ...]:
-    """Return what each cell adds to the sums, from values of its two regions."""
-    (a, b), c = masses, table.mass.astype(np.float64)
-    only_a, only_b = a - c, b - c
-    if counts is None:
-        differ = only_a + only_b > 0
-    else:  # sums of weights round, so let the counts say what is identical
-        more_a, more_b = counts[0] > table.rows, counts[1] > table.rows
-        only_a, only_b = abs(only_a) * more_a, abs(only_b) * more_b
-        differ = more_a | more_b
-    unmatched = c * differ
-    jaccard = c * (a * only_a + b * only_b) / (a + only_b)
-    if labels is not None:
-        jaccard = np.where(np.equal(*labels), jaccard, c * (a + b))
-    return jaccard, unmatched * (a + b), unmatched, c
+        return starts, _overlap_kernel.group_rows(codes.astype(np.intc), starts)
 
 
 #: The expected similarity of two regions, from their sizes and the total size.

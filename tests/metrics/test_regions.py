@@ -55,10 +55,10 @@ def test_worked_adjusted_score():
     assert round(adjusted_region_score(F1, F2), 7) == 0.2420381
 
 
-@pytest.mark.parametrize("max_cells", [0, 2**30])
+@pytest.mark.parametrize("reorder_above", [0, 3])
 @given(case=brute.cases())
-def test_measures_equal_their_definitions_on_sets(max_cells, case):
-    limits = {"_PIECE_ROWS": 3, "_MAX_CELLS": max_cells}
+def test_measures_equal_their_definitions_on_sets(reorder_above, case):
+    limits = {"_PAIRS_TO_REORDER": reorder_above}
     with mock.patch.multiple("sklearn_treestab.metrics._contingency", **limits):
         check_against_sets(*case)
 
