@@ -117,9 +117,13 @@ def sampling():
         with patch.object(_ensembles, "MAX_PAIRS", len(X) ** 2):
             exact = pairwise_stability(models, X, measure=measure)[0, 1]
         shuffled = (X.sample(frac=1, random_state=seed) for seed in range(10))
-        values = [pairwise_stability(models, s, measure=measure)[0, 1] for s in shuffled]
+        values = [
+            pairwise_stability(models, s, measure=measure)[0, 1] for s in shuffled
+        ]
         error = abs(np.array(values) - exact).max()
-        print(f"{measure}, 4,000 rows: {exact:.3f}; sampled, off by {error:.3f} at most")
+        print(
+            f"{measure}, 4,000 rows: {exact:.3f}; sampled, off by {error:.3f} at most"
+        )
 
 
 class Timed(RandomForestClassifier):

@@ -241,7 +241,7 @@ def importance_stability(
         )
     top_k = min(top_k, len(sets))
     # Importances that differ by rounding alone are tied.
-    ranks = stats.rankdata(-importances.astype(np.float32), axis=1)
+    ranks = stats.rankdata(-importances.astype(np.float32), axis=1).astype(np.float64)
     in_top = (ranks <= top_k) & (importances > 0)
     features = {
         "feature": objects(list(columns)),
