@@ -1,115 +1,131 @@
-"""Do the scorers rank trees as independent training sets would?
+"""Do the scorers rank trees as independent samples would?
 
-For each data set, 15 candidates are scored in a 5-fold search, and the ranking is
-compared with their stability on disjoint halves. Then ``MostStableWithin`` is set
-against selection by accuracy alone, on rows that neither search saw.
+Each problem is a population. A search scores 15 candidates on one sample of it. The
+truth is each candidate's ``adjusted_region`` between trees of other, disjoint samples
+of that size, on rows that none of them saw. The picks are judged there too.
 """
 
 import warnings
 
 import numpy as np
+import pandas as pd
+from scipy.special import expit
 from scipy.stats import spearmanr
 from sklearn.base import clone
-from sklearn.datasets import make_classification
-from sklearn.model_selection import (
-    GridSearchCV,
-    ParameterGrid,
-    StratifiedKFold,
-    StratifiedShuffleSplit,
-)
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.datasets import make_classification, make_friedman1
+from sklearn.model_selection import GridSearchCV, ParameterGrid
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks import datasets
 from benchmarks.timing import verdict
 from sklearn_treestab import (
     MostStableWithin,
     ReplicatedEstimator,
-    StabilityCV,
     make_stability_scorer,
+    pairwise_stability,
 )
 
 GRID = {"max_depth": [2, 3, 5, 8, None], "min_samples_leaf": [1, 5, 20]}
-TREE = DecisionTreeClassifier(random_state=0)
-FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
+N_SAMPLES, N_FRESH, POPULATION = 16, 1000, 20_000
+#: Candidates whose true stabilities lie closer together give little to rank.
+SPAN, TARGET = 0.2, 0.85
 
 
-def data_sets():
-    for name in ("wdbc", "diabetes", "segment", "yeast", "page-blocks"):
+def generated():
+    rng = np.random.default_rng(11)
+    X = rng.random((POPULATION, 8))
+    a, b, c = X.T[:3]
+
+    def labels(chance):
+        return (rng.random(POPULATION) < chance).astype(int)
+
+    steps = np.where(a > 0.6, np.where(b > 0.3, 1, 0), np.where(c > 0.5, -0.2, -1))
+    yield "clear steps", X, labels(0.5 + 0.4 * steps), 1000
+    yield "noisy steps", X, labels(0.5 + 0.2 * steps), 1000
+    yield "faint steps", X, labels(0.5 + 0.15 * steps), 500
+    yield "rare class", X, labels(0.03 + 0.15 * (a > 0.7) * (1 + (b > 0.5))), 1000
+    yield "noisy XOR", X, labels(0.2 + 0.6 * ((a > 0.35) ^ (b > 0.45))), 1000
+    yield "logistic", X, labels(expit(5 * a + 2 * b + c - 4)), 1000
+    yield "noisy means", X, steps + 2.5 * rng.normal(size=POPULATION), 500
+    yield "Friedman", *make_friedman1(POPULATION, noise=3, random_state=11), 1000
+    for seed, (flipped, size) in enumerate([(0.1, 1000), (0.3, 1000), (0.3, 500)], 100):
+        data = make_classification(
+            POPULATION, 12, n_informative=5, flip_y=flipped, random_state=seed
+        )
+        yield f"clusters, {flipped:.0%} noise", *data, size
+
+
+def real():
+    for name in ("waveform", "page-blocks"):
         X, y = datasets.load(name)
-        yield name, X.to_numpy(float), y.cat.codes.to_numpy()
-    yield (
-        "generated",
-        *make_classification(2000, 20, n_informative=5, flip_y=0.1, random_state=0),
-    )
+        yield name, X.to_numpy(float), y.cat.codes.to_numpy(int), 400
+    for path in ("streams/electricity", "regression/cpu-small", "regression/puma8nh"):
+        table = pd.read_csv(datasets.DATA / f"{path}.csv.gz")
+        X, y = table.iloc[:, :-1].to_numpy(float), table.iloc[:, -1]
+        y = pd.factorize(y)[0] if "streams" in path else y.to_numpy(float)
+        yield path.split("/")[1], X, y, 1000 if "streams" in path else 500
 
 
-def search(estimator, grid, X, y, cv=FOLDS):
-    scoring = {"accuracy": "accuracy", "stability": make_stability_scorer()}
-    fitted = GridSearchCV(estimator, grid, scoring=scoring, refit=False, cv=cv).fit(
-        X, y
-    )
-    return fitted.cv_results_
+def truth(tree, X, y, samples, fresh):
+    """Return each candidate's true (score, stability)."""
+    found = []
+    for params in ParameterGrid(GRID):
+        model = clone(tree).set_params(**params)
+        models = [clone(model).fit(X[rows], y[rows]) for rows in samples]
+        pairs = pairwise_stability(models, X[fresh])[np.triu_indices(len(models), 1)]
+        score = np.mean([one.score(X[fresh], y[fresh]) for one in models])
+        found.append([score, pairs.mean()])
+    return np.array(found)
 
 
-def on_halves(params, X, y, X_eval=None):
-    model = clone(TREE).set_params(**params)
-    evaluation = StabilityCV(model, measures="adjusted_region", random_state=1)
-    return evaluation.fit(X, y, X_eval=X_eval).summary_["mean"][0]
+def search(estimator, grid, X, y):
+    """Return the fitted search, and how often it warned that it cannot rank."""
+    metric = "accuracy" if y.dtype.kind == "i" else "r2"
+    scoring = {"score": metric, "stability": make_stability_scorer()}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fitted = GridSearchCV(
+            estimator, grid, scoring=scoring, refit=MostStableWithin("score")
+        ).fit(X, y)
+    return fitted, sum("cannot rank" in str(one.message) for one in caught)
 
 
-def correlations(X, y):
-    truth = [on_halves(params, X, y) for params in ParameterGrid(GRID)]
+def judge(name, X, y, size):
+    order = np.random.default_rng(0).permutation(len(y))
+    fresh, rest = order[:N_FRESH], order[N_FRESH:]
+    own, *others = rest[: len(rest) // size * size].reshape(-1, size)
+    learner = DecisionTreeClassifier if y.dtype.kind == "i" else DecisionTreeRegressor
+    tree = learner(random_state=0)
+    true = truth(tree, X, y, others[:N_SAMPLES], fresh)
     nested = {f"estimator__{key}": values for key, values in GRID.items()}
-    return [
-        spearmanr(truth, search(*arguments, X, y)["mean_test_stability"]).statistic
-        for arguments in ((TREE, GRID), (ReplicatedEstimator(TREE), nested))
-    ]
-
-
-def selection(X, y):
-    """Return (accuracy, stability, leaves) of each rule's pick, over five hold-outs."""
-    outcomes = []
-    for train, test in StratifiedShuffleSplit(5, test_size=0.3, random_state=0).split(
-        X, y
-    ):
-        results = search(TREE, GRID, X[train], y[train], StratifiedKFold(5))
-        for pick in (
-            results["rank_test_accuracy"].argmin(),
-            MostStableWithin()(results),
-        ):
-            params = results["params"][pick]
-            model = clone(TREE).set_params(**params).fit(X[train], y[train])
-            stability = on_halves(params, X[train], y[train], X_eval=X[test])
-            outcomes.append(
-                [model.score(X[test], y[test]), stability, model.get_n_leaves()]
-            )
-    return np.reshape(outcomes, (5, 2, 3)).mean(axis=0)
+    bare, warned = search(tree, GRID, X[own], y[own])
+    replicated, _ = search(ReplicatedEstimator(tree), nested, X[own], y[own])
+    row = {"problem": name, "rows": size, "span": np.ptp(true[:, 1])}
+    for key, fitted in (("replicated", replicated), ("bare", bare)):
+        scores = fitted.cv_results_["mean_test_stability"]
+        row[key] = spearmanr(true[:, 1], scores).statistic
+    row["warnings"] = warned
+    plain = replicated.cv_results_["rank_test_score"].argmin()
+    for key, pick in (("plain", plain), ("ours", replicated.best_index_)):
+        row[f"score_{key}"], row[f"stability_{key}"] = true[pick]
+    return row
 
 
 def main():
-    datasets.require_data()
-    warnings.filterwarnings("ignore", "The least populated class")
-    print("              Spearman correlation   by accuracy -> by MostStableWithin")
+    problems = [*generated(), *(real() if datasets.available() else ())]
+    table = pd.DataFrame([judge(*problem) for problem in problems])
+    print(table.round(2).to_string(index=False))
+    print("\nMeans of the picks, by the score alone (plain) and by MostStableWithin:")
+    print(table.filter(regex="_").mean().round(3).to_string())
+    wide = table[table.span >= SPAN]
+    reached = wide.replicated >= TARGET
     print(
-        "set               bare  replicated   accuracy         stability        leaves"
+        f"\nReplicatedEstimator reaches {TARGET} on {reached.sum()} of the {len(wide)} "
+        f"problems that span {SPAN} or more: {verdict(reached.all())}"
     )
-    found, picks = [], []
-    for name, X, y in data_sets():
-        found.append(correlations(X, y))
-        picks.append(selection(X, y))
-        print(line(name, found[-1], picks[-1]), flush=True)
-    medians = np.median(found, axis=0)
-    print(line("median / mean", medians, np.mean(picks, axis=0)))
-    print(f"Target, both medians at least 0.85: {verdict(medians.min() >= 0.85)}")
-
-
-def line(name, correlation, pick):
-    accuracy, stability, leaves = pick.T
-    return (
-        f"{name:<14}{correlation[0]:8.3f}{correlation[1]:12.3f}   "
-        f"{accuracy[0]:.3f} -> {accuracy[1]:.3f}   "
-        f"{stability[0]:.3f} -> {stability[1]:.3f}   {leaves[0]:.0f} -> {leaves[1]:.0f}"
-    )
+    for title, part in (("below", wide.bare < TARGET), ("at", wide.bare >= TARGET)):
+        warned = (wide.warnings[part] > 0).sum()
+        print(f"The bare scorer is {title} it on {part.sum()}, and warns on {warned}.")
 
 
 if __name__ == "__main__":

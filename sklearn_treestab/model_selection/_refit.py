@@ -21,6 +21,8 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_treestab.model_selection._split import can_stratify, stratified_draws
+from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS
+from sklearn_treestab.tree._readers._protocol import is_from
 from sklearn_treestab.tree._unwrap import is_search, unwrap
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
@@ -51,6 +53,15 @@ _HESSIAN_SUMS = (
     "min_sum_hessian",
     "min_sum_hessian_in_leaf",
     "min_sum_hessian_per_leaf",
+)
+#: LightGBM's other names for ``n_estimators``, and its names for early stopping.
+_LIGHTGBM_ROUNDS = (
+    *("max_iter", "n_iter", "nrounds", "num_boost_round", "num_iteration"),
+    *("num_iterations", "num_round", "num_rounds", "num_tree", "num_trees"),
+)
+_LIGHTGBM_STOPPING = (
+    *("early_stopping", "early_stopping_round", "early_stopping_rounds"),
+    "n_iter_no_change",
 )
 #: The parameters in which a search keeps the values to try.
 _GRIDS = ("param_grid", "param_distributions")
@@ -98,7 +109,35 @@ def rebuild(model: Any, replace: Callable[[Any], Any] = lambda core: core) -> An
         model = copy.copy(model)
         model.regressor = model.regressor_ = rebuild(model.regressor_, replace)
         return model
+    if isinstance(model, THRESHOLD_WRAPPERS):
+        model = copy.copy(model)
+        inner = getattr(model, "estimator_", model.estimator)
+        model.estimator = model.estimator_ = rebuild(inner, replace)
+        return model
+    if len(getattr(model, "calibrated_classifiers_", ())) == 1:
+        model, pair = copy.copy(model), copy.copy(model.calibrated_classifiers_[0])
+        model.estimator = pair.estimator = rebuild(pair.estimator, replace)
+        model.calibrated_classifiers_ = [pair]
+        return model
     return replace(model)
+
+
+def _at_best_round(model: Any) -> Any:
+    """Replace a booster's early stopping with the number of rounds that it kept.
+
+    Its clones have no validation rows to stop by.
+    """
+    if is_from(model, "xgboost", "XGBModel") and hasattr(model, "best_iteration"):
+        rounds = model.best_iteration + 1
+        settings = {"early_stopping_rounds": None, "callbacks": None}
+    elif is_from(model, "lightgbm", "LGBMModel") and model.best_iteration_:
+        rounds = model.best_iteration_
+        given = model.get_params()
+        settings = {key: rounds for key in _LIGHTGBM_ROUNDS if key in given}
+        settings |= {key: 0 for key in _LIGHTGBM_STOPPING if key in given}
+    else:
+        return model
+    return clone(model).set_params(n_estimators=rounds, **settings)
 
 
 def _weight_request(model: Any) -> bool | str | None:
@@ -285,7 +324,7 @@ def _was_weighted(model: Any) -> bool:
 
 def _scaled_template(model: Any, fold_rows: int) -> Any:
     """Clone a model with its row counts scaled to the fold, or it might not split."""
-    template = tolerant_clone(rebuild(model))
+    template = tolerant_clone(rebuild(model, _at_best_round))
     _, counts = scaled_clone(template, 0)
     if not counts:
         return template

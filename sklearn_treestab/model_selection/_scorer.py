@@ -14,14 +14,21 @@ from sklearn.utils import indexable
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet, read_outputs
-from sklearn_treestab.metrics._registry import check_applies, check_options, get_measure
+from sklearn_treestab.metrics._registry import (
+    Measure,
+    check_applies,
+    check_options,
+    get_measure,
+)
 from sklearn_treestab.model_selection._refit import (
     bootstrap_clones,
     rebuild,
     require_refittable,
 )
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
+from sklearn_treestab.model_selection._search_warnings import watch_caller
 from sklearn_treestab.tree import as_tree
+from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils._estimators import routing_enabled
 from sklearn_treestab.utils._validation import (
@@ -34,6 +41,12 @@ from sklearn_treestab.utils._validation import (
 )
 
 _ADVICE = "so weight does not set the balance. Use a bounded one, or MostStableWithin."
+
+#: What a constant model scores under a negated distance, where 0 would be the best.
+#: It is finite, since a search warns of other values and cannot rank them.
+_FAR = -1e6
+#: What any other model scores at least under a similarity, so that it beats one.
+_JUST_ABOVE_ZERO = float(np.finfo(float).eps)
 
 _Self = TypeVar("_Self", bound="WeightedScorer")
 
@@ -113,30 +126,41 @@ class StabilityScorer(WeightedScorer):
         view = ModelView(estimator, X, "estimator")
         traits = view.traits()
         check_applies([measure], traits, y is not None)
+        _, watch = watch_caller()
+        needs = set(measure.needs)
+        if "y" in needs:  # it compares the leaves' labels
+            needs.add("predictions")
 
-        replicas = _replicas(view)
-        if replicas:
-            outputs = [
-                read_outputs(ModelView(one, X, "estimator"), measure.needs)
-                for one in replicas
-            ]
+        if replicas := _replicas(view):
+            views = [ModelView(one, X, "estimator") for one in replicas]
+            outputs = [read_outputs(one, needs) for one in views]
             pairs = np.column_stack(np.triu_indices(len(outputs), k=1))
+            # Constant replicas agree with each other, whatever the model does.
+            constant = 2 * sum(map(_is_constant, views, outputs)) > len(views)
+            if constant or _is_constant(view, read_outputs(view, needs)):
+                return _constant_score(measure)
+            least = _JUST_ABOVE_ZERO
         else:
             if y is None and traits.task is not None:
                 raise ValueError(
                     "y is None, but the scorer fits clones of the estimator. Pass the "
                     "target, or fit the estimator inside a ReplicatedEstimator."
                 )
-            needs = {*measure.needs, *(["regions"] if traits.kind == "tree" else [])}
+            of_one_tree = traits.kind == "tree" and bool(needs & {"regions", "trees"})
+            if traits.kind == "tree":
+                needs.add("regions")
             outputs = [read_outputs(view, needs)]
+            if _is_constant(view, outputs[0]):
+                return _constant_score(measure)
             clones = bootstrap_clones(
                 estimator, X, y, weights, self.n_resamples, self.random_state
             )
-            outputs += [
-                read_outputs(ModelView(one, X, "estimator"), needs) for one in clones
-            ]
-            _warn_if_no_clone_splits(outputs)
+            views = [view, *(ModelView(one, X, "estimator") for one in clones)]
+            outputs += [read_outputs(one, needs) for one in views[1:]]
             pairs = np.array([[0, index] for index in range(1, len(outputs))])
+            least = 0.0 if _warn_if_no_clone_splits(outputs) else _JUST_ABOVE_ZERO
+            if watch and of_one_tree:
+                watch.check_clones(views, outputs, weights)
 
         model_set = ModelSet(
             outputs,
@@ -151,7 +175,48 @@ class StabilityScorer(WeightedScorer):
             model_set = replace(model_set, reference=as_tree(estimator))
         models = np.arange(len(outputs)) if measure.of_set else pairs
         value = float(np.mean(measure.compute(model_set, models)))
-        return value if measure.greater_is_better else 0.0 - value
+        return max(value, least) + 0.0 if measure.greater_is_better else 0.0 - value
+
+
+def _constant_score(measure: Measure) -> float:
+    """Return the score of a model that shows nothing: one below every other model's.
+
+    A search hands its refit rule only numbers, so the sign of the zero is what tells
+    this score from the 0.0 of a perfect distance.
+    """
+    return -0.0 if measure.greater_is_better else _FAR
+
+
+def marks_constant(scores: Any) -> Any:
+    """Say which of a stability scorer's values stand for a constant model."""
+    return (scores == _FAR) | ((scores == 0) & np.signbit(scores))
+
+
+def _is_constant(view: ModelView, outputs: ModelOutputs) -> bool:
+    """Say whether a model never splits, or is constant in what the measure reads.
+
+    A tree whose leaves share one label is not constant to a measure of regions or of
+    probabilities: its rates differ, and they are what it is used for.
+    """
+    is_tree = view.traits().kind == "tree"
+    if is_tree and len(view.leaf_list()) == 1:
+        return True
+    per_row = {"value": outputs.predictions, "probabilities": outputs.probabilities}
+    if not is_tree:
+        per_row["regions"] = outputs.regions
+        per_row["leaves"] = None if outputs.leaves is None else outputs.leaves.T
+    for name, values in per_row.items():
+        if values is not None and (values == values[0]).all():
+            if not is_tree:
+                return True
+            try:  # the fold may be too small to reach the leaves that differ
+                nodes = view.nodes()
+            except UnreadableTreeError:
+                return True
+            values = getattr(nodes, name)[nodes.leaves]
+            if (values == values[0]).all():
+                return True
+    return False
 
 
 def _replicas(view: ModelView) -> list[Any]:
@@ -166,7 +231,7 @@ def _always(replica: Any) -> Any:
     return lambda _: replica
 
 
-def _warn_if_no_clone_splits(outputs: list[ModelOutputs]) -> None:
+def _warn_if_no_clone_splits(outputs: list[ModelOutputs]) -> bool:
     splits = [one.regions is not None and one.regions.any() for one in outputs]
     if splits[0] and not any(splits[1:]):
         warnings.warn(
@@ -176,6 +241,8 @@ def _warn_if_no_clone_splits(outputs: list[ModelOutputs]) -> None:
             UserWarning,
             stacklevel=3,
         )
+        return True
+    return False
 
 
 def make_stability_scorer(
@@ -192,6 +259,12 @@ def make_stability_scorer(
     such as ``min_samples_leaf`` scaled to the fold, and compares the model with each
     clone on the fold's rows.
     Given a :class:`ReplicatedEstimator`, it fits nothing and compares the replicas.
+    That ranks candidates more truly, above all on small or noisy data. Where its
+    clones cannot rank them, the scorer warns once in a search.
+
+    A model that never splits, or is constant in what the measure reads, scores below
+    every other: 0, or -1e6 under a distance. A similarity below 0, which is worse than
+    chance, is therefore raised to just above 0.
 
     Stability alone picks the simplest tree that splits, so pair it with a performance
     score through :class:`MostStableWithin` or :func:`make_tradeoff_scorer`.
@@ -258,6 +331,8 @@ class TradeoffScorer(WeightedScorer):
             )
             warnings.warn(message, UserWarning, stacklevel=2)
         stability = self.stability(estimator, X, y, **params)
+        if marks_constant(stability):  # which no performance may make up for
+            return _FAR * max(1.0, abs(float(performance)))
         return float((1 - self.weight) * performance + self.weight * stability)
 
     def _accept_sample_weight(self) -> bool:
@@ -289,7 +364,8 @@ def make_tradeoff_scorer(
     """Make one scorer of performance and stability, for searches that take one score.
 
     The score is ``(1 − weight) · performance + weight · stability``. It warns if
-    either part is unbounded, as a negated error is.
+    either part is unbounded, as a negated error is. A model that never splits or
+    predicts a constant scores -1e6 or less, however well it performs.
 
     Parameters
     ----------

@@ -7,8 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
+from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
+from sklearn_treestab.model_selection._scorer import StabilityScorer, marks_constant
+from sklearn_treestab.model_selection._search_warnings import watch_caller
+from sklearn_treestab.tree._unwrap import unwrap
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._text import number, plural, text_table, wrap
 from sklearn_treestab.utils._validation import check_number
 
 
@@ -17,6 +23,8 @@ class MostStableWithin(str):
 
     Candidates qualify if their mean performance is within ``n_se`` standard errors of
     the best one's. Ties in stability go to the better performance, then to the first.
+    A candidate that never splits or predicts a constant is never picked, and does not
+    count as the best. :meth:`summary` says whether the pick is within noise of others.
 
     The rule is also a string equal to ``performance``, because a search looks its
     ``refit`` up among its scorers; so ``search.score`` gives the performance, and
@@ -79,30 +87,147 @@ class MostStableWithin(str):
 
     def __call__(self, cv_results: Mapping[str, Any]) -> int:
         """Return the position of the chosen candidate in ``cv_results``."""
-        performance, stability, scored = _scores(
+        chosen = int(self._qualified(cv_results)[0])
+        self._warn_if_blind(cv_results)
+        return chosen
+
+    def within_noise(self, cv_results: Mapping[str, Any]) -> Array:
+        """Find the candidates that another run of the search might as well have picked.
+
+        They perform well enough, and the pick's lead over them in stability is not
+        significant: by a one-sided paired t-test over the splits, at 5%.
+
+        Parameters
+        ----------
+        cv_results : dict or dataframe
+            A search's ``cv_results_``.
+
+        Returns
+        -------
+        positions : ndarray of int
+            Positions in ``cv_results``, the most stable first, without the pick.
+        """
+        chosen, *others = self._qualified(cv_results)
+        scores = split_scores(cv_results, self.stability)
+        if len(scores) < 2:
+            raise ValueError(
+                f"Noise shows only across two or more splits, and cv_results has "
+                f"{len(scores)} for {self.stability!r}. Search with more splits."
+            )
+        leads = scores[:, [chosen]] - scores[:, others]
+        margin = stats.t.ppf(0.95, len(scores) - 1) * standard_errors(leads)
+        return np.array(others, dtype=np.intp)[leads.mean(axis=0) <= margin + 1e-12]
+
+    def summary(self, cv_results: Mapping[str, Any]) -> str:
+        """Say what was picked and why, and which candidates are within noise of it.
+
+        Parameters
+        ----------
+        cv_results : dict or dataframe
+            A search's ``cv_results_``.
+
+        Returns
+        -------
+        text : str
+            A paragraph, and a table of the candidates that perform well enough.
+        """
+        qualified, close = self._qualified(cv_results), self.within_noise(cv_results)
+        if len(qualified) == 1:
+            verdict = (
+                "No other candidate performs well enough, so stability had no say."
+            )
+        elif len(close):
+            verdict = (
+                f"The pick is within noise of {plural(len(close), 'other')} in "
+                f"{self.stability}, so prefer whichever of them is simplest to explain."
+            )
+        else:
+            verdict = "The pick is more stable than each of the others, beyond noise."
+        names = self.performance, self.stability
+        means = candidate_scores(cv_results, *names)[:2]
+        errors = [standard_errors(split_scores(cv_results, name)) for name in names]
+        rows = [["candidate", *names, ""]]
+        for one in qualified:
+            mark = "within noise" if one in close else ""
+            cells = [
+                f"{number(mean[one])} ± {number(error[one])}"
+                for mean, error in zip(means, errors, strict=True)
+            ]
+            mark = "picked" if one == qualified[0] else mark
+            rows.append([settings_of(cv_results, one) or str(one), *cells, mark])
+        opening = (
+            f"{len(qualified)} of {plural(len(means[0]), 'candidate')} reached "
+            f"{self.performance} {number(self._band(cv_results)[0])}. {verdict}"
+        )
+        table = [line.rstrip() for line in text_table(rows)]
+        return "\n".join([wrap(opening), "", *table, "", "± is one standard error."])
+
+    def _band(self, cv_results: Mapping[str, Any]) -> tuple[float, float]:
+        """Return the least performance that qualifies, and the best."""
+        performance, _, scored = candidate_scores(
             cv_results, self.performance, self.stability
         )
         best = scored[np.argmax(performance[scored])]
-        floor = performance[best] - self._allowance(cv_results, best)
-        # A candidate right on the limit stays in, whatever the rounding.
-        good = scored[performance[scored] >= floor - 1e-12 * abs(performance[best])]
-        return int(good[np.lexsort((-performance[good], -stability[good]))[0]])
+        allowance = self.tolerance or 0.0
+        if self.tolerance is None and self.n_se > 0:
+            scores = split_scores(cv_results, self.performance)
+            if len(scores) < 2:
+                raise ValueError(
+                    "A standard error needs two or more splits, and the search has "
+                    f"{len(scores)}. Use more splits, or give MostStableWithin a "
+                    "tolerance."
+                )
+            allowance = self.n_se * standard_errors(scores)[best]
+        return performance[best] - allowance, performance[best]
 
-    def _allowance(self, cv_results: Mapping[str, Any], best: int) -> float:
-        if self.tolerance is not None or self.n_se == 0:
-            return self.tolerance or 0.0
-        pattern = re.compile(rf"split\d+_test_{re.escape(self.performance)}")
-        scores = [
-            np.asarray(cv_results[key])[best]
-            for key in cv_results
-            if pattern.fullmatch(key)
-        ]
-        if len(scores) < 2:
-            raise ValueError(
-                f"A standard error needs two or more splits, and the search has "
-                f"{len(scores)}. Use more splits, or give MostStableWithin a tolerance."
-            )
-        return float(self.n_se * np.std(scores, ddof=1) / np.sqrt(len(scores)))
+    def _qualified(self, cv_results: Mapping[str, Any]) -> Array:
+        """Return the candidates that perform well enough, the most stable first."""
+        performance, stability, scored = candidate_scores(
+            cv_results, self.performance, self.stability
+        )
+        floor, best = self._band(cv_results)
+        # A candidate right on the limit stays in, whatever the rounding.
+        good = scored[performance[scored] >= floor - 1e-12 * abs(best)]
+        return good[np.lexsort((-performance[good], -stability[good]))]
+
+    def _warn_if_blind(self, cv_results: Mapping[str, Any]) -> None:
+        """Give the scorer's warnings, which it cannot give from a parallel worker."""
+        search, watch = watch_caller()
+        if watch is None or not isinstance(getattr(search, "scoring", None), Mapping):
+            return
+        scorer = search.scoring.get(self.stability)
+        wrappers = unwrap(search, fitted=False).wrappers
+        if (
+            isinstance(scorer, StabilityScorer)
+            and scorer.measure == "adjusted_region"
+            and not any(isinstance(one, ReplicatedEstimator) for one in wrappers)
+        ):
+            scored = candidate_scores(cv_results, self.performance, self.stability)[2]
+            watch.check_scores(split_scores(cv_results, self.stability)[:, scored])
+
+
+def split_scores(cv_results: Mapping[str, Any], name: str) -> Array:
+    """Return a search's scores as an (n_splits, n_candidates) array."""
+    pattern = re.compile(rf"split\d+_test_{re.escape(name)}")
+    columns = [cv_results[key] for key in cv_results if pattern.fullmatch(key)]
+    shape = len(columns), len(cv_results[f"mean_test_{name}"])
+    return np.array(columns, dtype=np.float64).reshape(shape)
+
+
+def standard_errors(scores: Array) -> Array:
+    """Return the standard error of each column's mean; NaN without two splits."""
+    if len(scores) < 2:
+        return np.full(scores.shape[1], np.nan)
+    with np.errstate(invalid="ignore"):  # error_score may be infinite
+        return scores.std(axis=0, ddof=1) / np.sqrt(len(scores))
+
+
+def settings_of(cv_results: Mapping[str, Any], position: int) -> str:
+    """Write a candidate's parameters, without the prefixes that all of them need."""
+    params = list(cv_results["params"])[position] if "params" in cv_results else {}
+    short = [key.split("__")[-1] for key in params]
+    names = short if len(set(short)) == len(short) else params
+    return ", ".join(f"{k}={v}" for k, v in zip(names, params.values(), strict=True))
 
 
 def pareto_front(
@@ -123,7 +248,8 @@ def pareto_front(
     -------
     positions : ndarray of int
         Positions in ``cv_results``, from the best performance to the best stability.
-        Candidates with equal scores are all kept, and those with NaN are skipped.
+        Candidates with equal scores are all kept. Those with NaN are skipped, as are
+        those that never split or predict a constant.
 
     Examples
     --------
@@ -135,7 +261,7 @@ def pareto_front(
     >>> pareto_front(results, "accuracy", "stability")
     array([1, 2])
     """
-    first, second, scored = _scores(cv_results, performance, stability)
+    first, second, scored = candidate_scores(cv_results, performance, stability)
     front: list[int] = []
     for one in scored[np.lexsort((-second[scored], -first[scored]))]:
         last = front[-1] if front else one
@@ -147,10 +273,10 @@ def pareto_front(
     return np.array(front)
 
 
-def _scores(
+def candidate_scores(
     cv_results: Mapping[str, Any], performance: str, stability: str
 ) -> tuple[Array, Array, Array]:
-    """Return both mean scores, and the positions of the candidates that have both."""
+    """Return both mean scores, and the positions of the candidates to choose from."""
     columns = []
     for argument, name in (("performance", performance), ("stability", stability)):
         if f"mean_test_{name}" not in cv_results:
@@ -167,4 +293,13 @@ def _scores(
             f"No candidate has a {absent!r} score to select on: its scorer failed. "
             "Run the search with error_score='raise' to see why."
         )
-    return columns[0], columns[1], scored
+    # One odd fold can make every candidate constant, so those that are least so stay.
+    constant = marks_constant(split_scores(cv_results, stability)[:, scored])
+    times = constant.sum(axis=0)
+    if len(constant) and times.min() == len(constant):
+        raise ValueError(
+            f"No candidate shows any {stability!r}: each never splits, or predicts a "
+            "constant. Loosen the limits in the grid. If one label wins in every leaf, "
+            "score regions or probabilities, as 'adjusted_region' does."
+        )
+    return columns[0], columns[1], scored[times == times.min()]

@@ -1,13 +1,16 @@
 import gc
 import pickle
+import warnings
 
 import numpy as np
 import pytest
 from sklearn import config_context
 from sklearn import model_selection as ms
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_diabetes, make_classification
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
@@ -30,7 +33,7 @@ from sklearn_treestab import (
     pairwise_stability,
 )
 from sklearn_treestab.metrics._registry import MEASURES
-from sklearn_treestab.model_selection import _refit, make_tradeoff_scorer
+from sklearn_treestab.model_selection import _refit, make_tradeoff_scorer, pareto_front
 from tests.model_selection.common import IRIS, Spy, X, Y, tree
 
 GRID = {"max_depth": [1, 2, None]}
@@ -395,3 +398,100 @@ def test_scorers_pickle_by_public_name():
     assert b"sklearn_treestab.model_selection\n" in stored
     assert b"._" not in stored
     assert pickle.loads(stored)(model, X, Y) == scorer(model, X, Y)
+
+
+@pytest.mark.filterwarnings("ignore:measure=.* is unbounded")
+@pytest.mark.parametrize(
+    "name", [name for name, row in MEASURES.items() if "held_out" not in row.needs]
+)
+@pytest.mark.parametrize("replicated", [False, True])
+def test_a_tree_that_never_splits_is_never_picked(name, replicated):
+    # On noise with a rare class it is the most accurate, and it never changes.
+    rng = np.random.default_rng(0)
+    rows, y = rng.random((120, 3)), rng.random(120) < 0.25
+    search = ms.GridSearchCV(
+        ReplicatedEstimator(tree(), n_replicas=2) if replicated else tree(),
+        {"estimator__" * replicated + "ccp_alpha": [1.0, 0.0]},
+        scoring={
+            "accuracy": "accuracy",
+            "stability": make_stability_scorer(name, n_resamples=1),
+            "blend": make_tradeoff_scorer("accuracy", name, weight=0.01, n_resamples=1),
+        },
+        refit=MostStableWithin(),
+        cv=2,
+    ).fit(rows, y)
+    results = search.cv_results_
+    assert list(results["rank_test_accuracy"]) == [1, 2]
+    assert list(results["rank_test_stability"]) == [2, 1]
+    assert list(results["rank_test_blend"]) == [2, 1]
+    assert search.best_index_ == 1
+    assert list(pareto_front(results)) == [1]
+
+
+def test_one_label_everywhere_is_constant_only_to_measures_of_labels():
+    rows = np.arange(200.0)[:, None] // 100
+    y = (np.arange(200) % 4 == 0) & (rows[:, 0] == 1)
+    stump = tree().fit(rows, y)
+    assert not stump.predict(rows).any()
+    for name in ("agreement", "region_agreement", "prediction_stability"):
+        assert make_stability_scorer(name)(stump, rows, y) == 0
+    assert SCORER(stump, rows, y) == 1
+    search = ms.GridSearchCV(
+        tree(),
+        {"max_depth": [1, 2]},
+        scoring={
+            "accuracy": "accuracy",
+            "stability": make_stability_scorer("agreement"),
+        },
+        refit=MostStableWithin(),
+    )
+    with pytest.raises(ValueError, match="each never splits, or predicts a constant"):
+        search.fit(rows, y)
+
+
+def test_other_constant_models_score_the_worst():
+    forest = RandomForestClassifier(2, ccp_alpha=1.0, bootstrap=False)
+    for model in (DummyClassifier().fit(X, Y), forest.fit(X, Y)):
+        assert make_stability_scorer("agreement")(model, X, Y) == 0
+        assert make_stability_scorer("probability_distance")(model, X, Y) < -1
+
+
+def test_a_fold_in_one_leaf_does_not_make_a_tree_constant():
+    assert make_stability_scorer("agreement")(tree().fit(X, Y), X[:9], Y[:9]) == 1
+
+
+@pytest.mark.parametrize("kind", ["xgboost", "lightgbm", "lightgbm callback"])
+def test_clones_of_a_booster_stop_where_it_stopped(kind):
+    library = pytest.importorskip(kind.split()[0])
+    rows, y = load_diabetes(return_X_y=True)
+    options, params = {"early_stopping_rounds": 2}, {"verbose": False}
+    if kind != "xgboost":
+        options, params = options | {"verbose": -1}, {}
+    if kind == "lightgbm callback":
+        options = {"verbose": -1}
+        params = {"callbacks": [library.early_stopping(2, verbose=False)]}
+    make = library.XGBRegressor if kind == "xgboost" else library.LGBMRegressor
+    shared = {"n_jobs": 1, "max_depth": 2, "learning_rate": 0.5}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*eval_set")  # LightGBM is renaming it
+        model = make(**shared, **options).fit(
+            rows[:300], y[:300], eval_set=[(rows[300:], y[300:])], **params
+        )
+    rounds = model.best_iteration + 1 if kind == "xgboost" else model.best_iteration_
+    assert rounds < 50
+    plain = make(
+        **shared, n_estimators=rounds, verbosity=0 if kind == "xgboost" else -1
+    )
+    scorer = make_stability_scorer("agreement", n_resamples=1)
+    expected = scorer(plain.fit(rows[:300], y[:300]), rows, y)
+    assert scorer(make_pipeline(model), rows, y) == pytest.approx(expected)
+
+
+def test_replicas_keep_the_threshold_around_them():
+    y = IRIS.target == 1
+    inner = ReplicatedEstimator(tree(max_depth=1), n_replicas=2)
+    model = ms.FixedThresholdClassifier(inner, threshold=0.2).fit(X, y)
+    a, b = (one.predict_proba(X)[:, 1] >= 0.2 for one in model.estimator_.replicas_)
+    assert make_stability_scorer("agreement")(model, X) == np.mean(a == b)
+    calibrated = CalibratedClassifierCV(inner, ensemble=False, cv=2).fit(X, y)
+    assert SCORER(calibrated, X) == SCORER(model, X)

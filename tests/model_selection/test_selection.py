@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GridSearchCV
 
@@ -89,3 +90,49 @@ def test_pareto_front_is_every_candidate_that_none_beats(points):
     front = pareto_front(table, "accuracy", "stability")
     assert sorted(front) == sorted(expected)
     assert (np.diff(table["mean_test_accuracy"][front]) <= 0).all()
+
+
+def with_splits(table, stability):
+    stability = np.transpose(stability)
+    splits = {f"split{k}_test_stability": one for k, one in enumerate(stability)}
+    return table | splits | {"mean_test_stability": stability.mean(axis=0)}
+
+
+@given(st.lists(st.lists(st.integers(1, 9), min_size=4, max_size=4), min_size=1))
+def test_within_noise_is_a_paired_t_test(scores):
+    table, rule = (
+        with_splits(results([0.9] * len(scores), None), scores),
+        MostStableWithin(),
+    )
+    chosen = rule(table)
+    leads = np.subtract(scores[chosen], scores)
+    expected = [
+        position
+        for position, lead in enumerate(leads)
+        if position != chosen
+        and (stats.ttest_1samp(lead, 0).pvalue > 0.1 if np.ptp(lead) else lead[0] == 0)
+    ]
+    assert sorted(rule.within_noise(table)) == expected
+
+
+def test_the_summary_names_the_candidates_within_noise():
+    scores = [[0.5, 0.6, 0.7], [0.6, 0.5, 0.6], [0.1, 0.2, 0.3], [0.9, 0.9, 0.9]]
+    table = with_splits(results([0.9, 0.89, 0.9, 0.5], None), scores)
+    table["params"] = [{"tree__depth": depth} for depth in range(4)]
+    text = MostStableWithin().summary(pd.DataFrame(table))
+    assert text.startswith(
+        "3 of 4 candidates reached accuracy 0.880. The pick is within"
+    )
+    assert [" ".join(line.split()) for line in text.splitlines() if "=" in line] == [
+        "depth=0 0.900 ± 0.020 0.600 ± 0.058 picked",
+        "depth=1 0.890 ± 0.020 0.567 ± 0.033 within noise",
+        "depth=2 0.900 ± 0.020 0.200 ± 0.058",
+    ]
+    assert "beyond noise" in MostStableWithin(tolerance=0).summary(table)
+    with pytest.raises(ValueError, match="two or more splits"):
+        MostStableWithin().summary(results([0.9], [0.5]))
+
+
+def test_a_perfect_distance_is_not_taken_for_a_constant_model():
+    table = with_splits(results([0.9, 0.9], None), [[-0.2, -0.1], [0.0, 0.0]])
+    assert MostStableWithin()(table) == 1

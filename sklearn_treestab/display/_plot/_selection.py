@@ -18,20 +18,33 @@ from sklearn_treestab.display._plot._canvas import (
     wrap,
 )
 from sklearn_treestab.model_selection import MostStableWithin, pareto_front
+from sklearn_treestab.model_selection._selection import (
+    candidate_scores,
+    settings_of,
+    split_scores,
+    standard_errors,
+)
 from sklearn_treestab.tree._unwrap import require_fitted
+from sklearn_treestab.utils._validation import ParameterError
 
 
 class TradeoffDisplay:
     """Performance against stability, with the Pareto front and the chosen candidate.
 
+    Error bars are one standard error over the search's splits.
+
     Parameters
     ----------
     cv_results : dict or dataframe
-        A search's ``cv_results_``. Candidates with a NaN score are left out.
+        A search's ``cv_results_``. Candidates with a NaN score are left out, as are
+        those that never split or predict a constant.
     performance, stability : str, default="accuracy" and "stability"
         The keys of the two scores in the search's ``scoring``.
     chosen : int, default=None
         The position of the chosen candidate, such as ``best_index_``.
+    rule : MostStableWithin, default=None
+        Shade the band of performance that this rule allows, and mark the candidates
+        that are within noise of its pick.
 
     Attributes
     ----------
@@ -49,6 +62,8 @@ class TradeoffDisplay:
     'accuracy'
     """
 
+    rule: MostStableWithin | None = None  # for displays that were stored without one
+
     def __init__(
         self,
         cv_results: Mapping[str, Any],
@@ -56,8 +71,9 @@ class TradeoffDisplay:
         stability: str = "stability",
         *,
         chosen: int | None = None,
+        rule: MostStableWithin | None = None,
     ) -> None:
-        self.cv_results, self.chosen = cv_results, chosen
+        self.cv_results, self.chosen, self.rule = cv_results, chosen, rule
         self.performance, self.stability = performance, stability
 
     @classmethod
@@ -93,13 +109,15 @@ class TradeoffDisplay:
                 f"search must be a fitted search; got {type(search).__name__}. "
                 "For cv_results_ alone, use TradeoffDisplay(cv_results).plot()."
             )
-        rule: Any = getattr(search, "refit", None)
-        rule = rule if isinstance(rule, MostStableWithin) else MostStableWithin()
+        refit = getattr(search, "refit", None)
+        rule = refit if isinstance(refit, MostStableWithin) else MostStableWithin()
+        names = performance or rule.performance, stability or rule.stability
+        applies = rule is refit and names == (rule.performance, rule.stability)
         return cls(
             search.cv_results_,
-            performance or rule.performance,
-            stability or rule.stability,
+            *names,
             chosen=getattr(search, "best_index_", None),
+            rule=rule if applies else None,
         ).plot(ax)
 
     def plot(self, ax: Any = None) -> TradeoffDisplay:
@@ -117,10 +135,8 @@ class TradeoffDisplay:
         """
         results, chosen = self.cv_results, self.chosen
         front = pareto_front(results, self.performance, self.stability)
-        x, y = (
-            np.asarray(results[f"mean_split_{name}"], dtype=np.float64)
-            for name in (self.stability, self.performance)
-        )
+        y, x, shown = candidate_scores(results, self.performance, self.stability)
+        self._check_rule()
         if chosen is not None and not (
             isinstance(chosen, Integral) and 0 <= chosen < len(x)
         ):
@@ -128,14 +144,30 @@ class TradeoffDisplay:
                 f"chosen must be a position from 0 to {len(x) - 1}; got {chosen!r}."
             )
         ax = axes(ax)
-        marks = ax.plot(x, y, "o", color=GREY, markersize=4)
+        dx, dy = (
+            standard_errors(split_scores(results, name))
+            for name in (self.stability, self.performance)
+        )
+        has_errors = bool(np.isfinite([dx[shown], dy[shown]]).all())
+        if has_errors:
+            bars = {"color": GREY, "linewidth": 0.8, "alpha": 0.6}
+            ax.hlines(y[shown], (x - dx)[shown], (x + dx)[shown], **bars)
+            ax.vlines(x[shown], (y - dy)[shown], (y + dy)[shown], **bars)
+        marks = ax.plot(x[shown], y[shown], "o", color=GREY, markersize=4)
         marks += ax.plot(x[front], y[front], "s-", color=BLUE, markersize=5)
-        labels = ["candidates", "Pareto front"]
+        labels = ["candidates" + ", ± one standard error" * has_errors, "Pareto front"]
+        if self.rule is not None:
+            low, high = self.rule._band(results)
+            marks.append(ax.axhspan(low, high, color=BLUE, alpha=0.1, linewidth=0))
+            labels.append("performs well enough")
+            if has_errors and len(close := self.rule.within_noise(results)):
+                ring = {"s": 110, "facecolors": "none", "edgecolors": ORANGE}
+                marks.append(ax.scatter(x[close], y[close], linestyle=":", **ring))
+                labels.append("within noise of the chosen")
         if chosen is not None:
             ring = {"markersize": 14, "markeredgewidth": 2, "fillstyle": "none"}
             marks += ax.plot(x[chosen], y[chosen], "o", color=ORANGE, **ring)
-            params = list(results["params"])[chosen] if "params" in results else {}
-            settings = ", ".join(f"{k.split('__')[-1]}={v}" for k, v in params.items())
+            settings = settings_of(results, chosen)
             labels.append(f"chosen: {settings}" if settings else "chosen")
         legend(ax, marks, labels, 1)
         across, up = wrap(self.stability, 24), wrap(self.performance, 18)
@@ -144,3 +176,12 @@ class TradeoffDisplay:
         ax.margins(0.07)
         self.ax_, self.figure_ = ax, ax.figure
         return self
+
+    def _check_rule(self) -> None:
+        names, rule = (self.performance, self.stability), self.rule
+        if rule is not None and not (
+            isinstance(rule, MostStableWithin)
+            and (rule.performance, rule.stability) == names
+        ):
+            expected = f"None, or a MostStableWithin of the scores drawn, {names}"
+            raise ParameterError.of("rule", expected, rule)
