@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from sklearn_treestab.inspection._splits import (
     Recurrence,
 )
 from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.tree._usage import share_met
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import in_order, objects
+from sklearn_treestab.utils._validation import check_flag
 
 
 def feature_usage(
@@ -30,9 +32,11 @@ def feature_usage(
     Parameters
     ----------
     evaluation : StabilityCV
-        Fitted, with a single tree as its estimator.
+        Fitted, with a tree or an ensemble of trees as its estimator. Of an ensemble,
+        every member counts as a tree. Its members split on noise too, so for its
+        drivers see :func:`importance_stability`.
     stand_ins : bool, default=True
-        Whether to add that column, which takes most of the time.
+        Whether to add that column, which takes most of the time. An ensemble has none.
     min_similarity : float, default=0.7
         As in :func:`split_stability`. It affects only ``stand_ins``.
     min_rows : int, default=5
@@ -41,7 +45,8 @@ def feature_usage(
     Returns
     -------
     table : dict of columns
-        One row per column of the data, by falling frequency and then reach.
+        One row per column of the data, by falling frequency and then reach; for an
+        ensemble, by reach first.
 
         - ``feature``, ``in_full``: its name, and whether the full-data tree splits on
           it.
@@ -52,7 +57,8 @@ def feature_usage(
         - ``cuts``, ``cut_support``: arrays of all its finite numeric thresholds in the
           resampled trees, in rising order, and of the share of the training weight
           at each.
-        - ``full_cuts``: an array of its finite thresholds in the full-data tree.
+        - ``full_cuts``: an array of its finite thresholds in the full-data tree. An
+          ensemble has their ``full_cut_support`` too.
         - ``data_low``, ``data_high``: its 1st and 99th percentiles, as a scale for the
           thresholds; NaN if it has no thresholds.
         - ``stand_ins``: a dict from each feature that replaces it in a split of the
@@ -71,64 +77,99 @@ def feature_usage(
     ('petal width (cm)', 1.0)
     """
     resamples = Resamples(evaluation)
-    matches = Recurrence(resamples, min_similarity, min_rows) if stand_ins else None
+    matches = None
+    if check_flag(stand_ins, "stand_ins") and resamples.traits.kind != "ensemble":
+        matches = Recurrence(resamples, min_similarity, min_rows)
     return feature_table(resamples, matches)
 
 
 def feature_table(resamples: Resamples, matches: Recurrence | None) -> dict[str, Array]:
     """Return the result of :func:`feature_usage`."""
-    full = resamples.full_tree
-    features = np.arange(len(full.feature_names))
-    trees = resamples.trees
-    uses = [np.bincount(t.feature[t.splits], minlength=len(features)) for t in trees]
-    frequency = np.mean(np.array(uses) > 0, axis=0)
-    share_met = np.mean([_share_met(tree) for tree in trees], axis=0)
-    low, high = resamples.share_interval(frequency)
-    (thresholds, support), full_thresholds = _thresholds(trees), _thresholds([full])[0]
-    is_numeric = np.array(
-        [len(a) + len(b) > 0 for a, b in zip(thresholds, full_thresholds, strict=True)]
-    )
-    span = np.full((len(features), 2), np.nan)
-    for feature, values in resamples.columns(features[is_numeric]):
+    is_ensemble = resamples.traits.kind == "ensemble"
+    if is_ensemble:
+        # One model at a time, since all the trees of all the refits are many.
+        full_trees = _members(resamples, resamples.full.model)
+        models = [_usage(_members(resamples, view.model)) for view in resamples.views]
+    else:
+        full_trees = [resamples.full_tree]
+        models = [_usage([tree]) for tree in resamples.trees]
+    full, names = _usage(full_trees), full_trees[0].feature_names
+    frequencies = np.array([model.frequency for model in models])
+    frequency = frequencies.mean(axis=0)
+    reach = np.minimum(np.mean([model.reach for model in models], axis=0), 1)
+    if is_ensemble:
+        low, high = resamples.mean_interval(frequencies)
+    else:
+        low, high = resamples.share_interval(frequency)
+    thresholds, support = _by_feature(models)
+    full_thresholds, full_support = _by_feature([full])
+    is_numeric = [
+        len(a) + len(b) > 0 for a, b in zip(thresholds, full_thresholds, strict=True)
+    ]
+    span = np.full((len(names), 2), np.nan)
+    for feature, values in resamples.columns(np.flatnonzero(is_numeric), full_trees[0]):
         span[feature] = np.percentile(values, [1, 99])
     table = {
-        "feature": objects(list(full.feature_names)),
-        "in_full": np.isin(features, full.feature),
+        "feature": objects(list(names)),
+        "in_full": full.frequency > 0,
         "frequency": frequency,
         "ci_low": low,
         "ci_high": high,
-        "reach": share_met,
+        "reach": reach,
         "cuts": thresholds,
         "cut_support": support,
         "full_cuts": full_thresholds,
         "data_low": span[:, 0],
         "data_high": span[:, 1],
     }
+    if is_ensemble:
+        table["full_cut_support"] = full_support
     if matches is not None:
         table["stand_ins"] = objects([matches.shares(one) for one in _swaps(matches)])
-    return in_order(table, np.lexsort((-share_met, -frequency)))
+    keys = (-frequency, -reach) if is_ensemble else (-reach, -frequency)
+    return in_order(table, np.lexsort(keys))
 
 
-def _share_met(nodes: Nodes) -> Array:
-    """Return the share of the training weight that meets each feature."""
-    share_met, ends = np.zeros(len(nodes.feature_names)), nodes.ends
-    counted_until = np.zeros(len(share_met), dtype=np.intp)
-    for split in nodes.splits.tolist():
-        feature = nodes.feature[split]
-        if split >= counted_until[feature]:
-            share_met[feature] += nodes.weight[split] / nodes.weight[0]
-            counted_until[feature] = ends[split]
-    return np.minimum(share_met, 1)
+def _members(resamples: Resamples, model: Any) -> list[Nodes]:
+    """Read an ensemble's trees through a view of its own, which holds their leaves."""
+    members = resamples.run.view(model).members()
+    return [member.nodes(splits_only=True) for member in members]
 
 
-def _thresholds(trees: list[Nodes]) -> tuple[Array, Array]:
-    """Return each feature's finite thresholds and the share of weight at each."""
-    feature = np.concatenate([tree.feature for tree in trees])
-    threshold = np.concatenate([tree.threshold for tree in trees])
-    support = np.concatenate([tree.weight / tree.weight[0] for tree in trees])
+class _Usage(NamedTuple):
+    """What the trees of one model do with the features."""
+
+    #: For each feature, the share of the trees and of the weight that meet it.
+    frequency: Array
+    reach: Array
+    #: For each split at a finite threshold.
+    feature: Array
+    threshold: Array
+    support: Array
+
+
+def _usage(trees: list[Nodes]) -> _Usage:
+    width = len(trees[0].feature_names)
+    used = np.concatenate([np.unique(tree.feature[tree.splits]) for tree in trees])
+    splits = [
+        (tree.feature[at], tree.threshold[at], tree.weight[at] / tree.weight[0])
+        for tree in trees
+        for at in [tree.splits[np.isfinite(tree.threshold[tree.splits])]]
+    ]
+    return _Usage(
+        np.bincount(used, minlength=width) / len(trees),
+        share_met(trees).sum(axis=0),
+        *map(np.concatenate, zip(*splits, strict=True)),
+    )
+
+
+def _by_feature(models: list[_Usage]) -> tuple[Array, Array]:
+    """Return each feature's thresholds and the share of weight at each."""
+    feature = np.concatenate([model.feature for model in models])
+    threshold = np.concatenate([model.threshold for model in models])
+    support = np.concatenate([model.support for model in models])
     order = np.lexsort((threshold, feature))
-    order = order[np.isfinite(threshold[order]) & (feature[order] != LEAF)]
-    edges = np.searchsorted(feature[order], range(1, len(trees[0].feature_names)))
+    edges = np.searchsorted(feature[order], range(1, len(models[0].reach)))
     return (
         objects(np.split(threshold[order], edges)),
         objects(np.split(support[order], edges)),

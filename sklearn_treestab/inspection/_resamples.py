@@ -90,6 +90,7 @@ class Resamples:
     @cached_property
     def trees(self) -> list[Nodes]:
         """The resampled trees, in the user's columns and units."""
+        self.require_single_trees()
         if "trees" in needs_of(self.run.measures):  # they have been read already
             known = self.run.model_set.gather("tree")[: len(self.views)]
             return [tree._nodes for tree in known]
@@ -110,9 +111,11 @@ class Resamples:
             else features_with_missing
         )
 
-    def columns(self, features: Array) -> Iterator[tuple[int, Array]]:
+    def columns(
+        self, features: Array, nodes: Nodes | None = None
+    ) -> Iterator[tuple[int, Array]]:
         """Yield each numeric feature with its finite training values, if any."""
-        table, nodes = as_table(self.data.X), self.full_tree
+        table, nodes = as_table(self.data.X), nodes or self.full_tree
         positions = locate_columns(nodes, table, features.tolist())
         for feature, position in zip(features.tolist(), positions, strict=True):
             values = numeric_column(table, position, nodes.feature_names[feature])

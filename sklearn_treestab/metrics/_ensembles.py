@@ -1,4 +1,4 @@
-"""Whether two ensembles put the same rows together.
+"""Whether ensembles put the same rows together, and lean on the same features.
 
 The *proximity* of two rows is the share of an ensemble's trees in which they reach
 the same leaf (after Breiman). No rows-by-rows matrix is made: the rows stand in a
@@ -14,7 +14,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from sklearn_treestab.metrics._outputs import ModelSet
+from sklearn_treestab.metrics._predictions import require_two_models
+from sklearn_treestab.metrics._structure import _tree_set
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._statistics import DECIMALS
 
 #: Every pair of 1,448 rows. Of more rows, so many pairs give the score to about 0.01.
 MAX_PAIRS = 2**20
@@ -53,6 +56,28 @@ def adjusted_proximity(model_set: ModelSet, pairs: Array) -> Array:
         for (first, second), covariances in zip(pairs, moments.covariances, strict=True)
     ]
     return _concordance(np.array(shared), spreads[pairs].sum(axis=1))
+
+
+def feature_stability(model_set: ModelSet, members: Array) -> float:
+    """Return Nogueira's stability of the features that models split on.
+
+    Nearly every feature is in some tree of an ensemble. So where a single tree has a 1
+    or a 0, an ensemble has the share of training weight that meets the feature.
+    """
+    tables = model_set.gather("share_met")
+    if all(table is None for table in tables):
+        return _tree_set.feature_stability(model_set, members)
+    if any(table is None or table.shape[1] != tables[0].shape[1] for table in tables):
+        raise ValueError(
+            "'feature_stability' compares single trees, or ensembles with the same "
+            "columns. Pass models of one kind."
+        )
+    require_two_models(members)
+    depth = model_set.options.get("max_depth")
+    shares = np.array([tables[member][:depth].sum(axis=0) for member in members])
+    if not np.ptp(shares.round(DECIMALS)):
+        return 0.0
+    return float(1 - shares.var(axis=0, ddof=1).mean() / shares.var())
 
 
 def _concordance(shared: Array, chance: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from sklearn_treestab.metrics._contingency import Overlaps, Partitions
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._usage import share_met
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import align, check_ids, encode
@@ -40,6 +41,8 @@ class ModelOutputs:
     leaves: Array | None = None
     leaf_rows: Array | None = None
     n_rows: int = 0
+    #: What an ensemble gives in place of ``tree``: :func:`share_met` of its trees.
+    share_met: Array | None = None
 
 
 def read_outputs(view: ModelView, needs: Collection[str]) -> ModelOutputs:
@@ -71,7 +74,9 @@ def read_outputs(view: ModelView, needs: Collection[str]) -> ModelOutputs:
             output.predictions = predictions.astype(np.float64, copy=False)
     if "probabilities" in needs:
         output.classes, output.probabilities = view.probabilities()
-    if "trees" in needs:
+    if "trees" in needs and view.traits().kind == "ensemble":
+        output.share_met = share_met([member.nodes() for member in view.members()])
+    elif "trees" in needs:
         output.tree = Tree(view.nodes())
     return output
 

@@ -41,6 +41,8 @@ class Measure:
     #: One line for a reader of a report.
     meaning: str
     of_set: bool = False
+    #: Whether a measure of trees also takes whole ensembles.
+    of_ensembles: bool = False
     classification_only: bool = False
     #: Whether values stay within a fixed range, whatever the size of the trees.
     bounded: bool = True
@@ -195,7 +197,8 @@ _ROWS = (
     ),
     Measure(
         "feature_stability",
-        sets.feature_stability,
+        ensembles.feature_stability,
+        of_ensembles=True,
         needs=("trees",),
         greater_is_better=True,
         meaning="1: all trees use the same features; 0: no more alike than chance",
@@ -265,12 +268,14 @@ def obstacle(measure: Measure, traits: Traits, has_y: bool) -> str | None:
     if needs & {"regions", "trees", "leaves"}:
         if traits.kind == "other":
             return f"{traits.name} has no trees that can be read"
-        if traits.kind == "ensemble" and "leaves" not in needs:
+        if traits.kind == "ensemble" and not (
+            "leaves" in needs or measure.of_ensembles
+        ):
             return (
                 f"{traits.name} is an ensemble, not one tree (to compare its members "
                 "with each other, pass it to pairwise_stability on its own)"
             )
-    if "trees" in needs and traits.kind != "tree":
+    if "trees" in needs and traits.kind == "clusterer":
         return f"{traits.name} has no tree"
     if measure.classification_only and traits.task != "classification":
         return f"it is for classification, and {traits.name} is not a classifier"

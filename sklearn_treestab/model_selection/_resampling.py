@@ -265,7 +265,7 @@ class Run:
 
     def compare(self, outputs: Sequence[ModelOutputs], n_jobs: int | None) -> None:
         """Compute every measure of pairs, into ``pairwise`` and ``results``."""
-        if any(output.tree is None for output in outputs):
+        if any(one.tree is None and one.share_met is None for one in outputs):
             self.measures = [m for m in self.measures if "trees" not in m.needs]
         self._model_set = self._gather(outputs, n_jobs)
         count, own = len(self.models), np.arange(len(self.alive))

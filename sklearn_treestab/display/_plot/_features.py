@@ -64,7 +64,7 @@ class FeatureUsageDisplay:
         Parameters
         ----------
         evaluation : StabilityCV
-            Fitted, with a single tree as its estimator.
+            Fitted, with a tree or an ensemble of trees as its estimator.
         max_features : int, default=20
             As in :meth:`plot`.
         ax : matplotlib Axes, default=None
@@ -100,7 +100,7 @@ class FeatureUsageDisplay:
         ax = axes(ax, (7, 1.4 + 0.26 * len(names)))
         rows, marks = np.arange(len(names)), {}
         for label, chosen, colour in (
-            ("in the full-data tree", in_full, "#72b4e0"),
+            (f"in the full-data {_model_word(self.usage)}", in_full, "#72b4e0"),
             ("not in it", ~in_full, "#d5d7db"),
         ):
             if chosen.any():
@@ -116,6 +116,10 @@ class FeatureUsageDisplay:
         legend(ax, list(marks.values()), list(marks), 2)
         self.ax_, self.figure_ = ax, ax.figure
         return self
+
+
+def _model_word(usage: Any) -> str:
+    return "ensemble" if "full_cut_support" in usage else "tree"
 
 
 def threshold_histogram(row: Mapping[str, Any]) -> tuple[Array, Array]:
@@ -139,7 +143,8 @@ class CutPointDisplay:
     """Histograms of the resampled trees' thresholds, against the full-data tree's.
 
     A threshold counts by the share of the training weight that it divides, so the many
-    small splits of a deep tree do not hide its few large ones.
+    small splits of a deep tree do not hide its few large ones. The thresholds of a
+    full-data ensemble are drawn as the outline of a second histogram.
 
     Parameters
     ----------
@@ -177,7 +182,7 @@ class CutPointDisplay:
         Parameters
         ----------
         evaluation : StabilityCV
-            Fitted, with a single tree as its estimator.
+            Fitted, with a tree or an ensemble of trees as its estimator.
         features : str or list of str, default=None
             As in :meth:`plot`.
         ax : matplotlib Axes or list of them, default=None
@@ -214,6 +219,10 @@ class CutPointDisplay:
         rows = [
             dict(zip(wanted, row, strict=True)) for row in zip(*columns, strict=True)
         ]
+        word = _model_word(self.usage)
+        if word == "ensemble":
+            for row, support in zip(rows, self.usage["full_cut_support"], strict=True):
+                row["full_cut_support"] = support
         drawable = {
             row["feature"]: row
             for row in rows
@@ -238,7 +247,7 @@ class CutPointDisplay:
         for panel, name in zip(panels, features, strict=True):
             marks = _draw_thresholds(panel, drawable[name])
             if panel is panels[0]:
-                legend(panel, marks, ["resampled trees", "full-data tree"], 1)
+                legend(panel, marks, [f"resampled {word}s", f"full-data {word}"], 1)
         self.axes_, self.figure_ = np.array(panels), panels[0].figure
         return self
 
@@ -256,13 +265,18 @@ def _grid(count: int) -> list[Any]:
 
 def _draw_thresholds(ax: Any, row: Mapping[str, Any]) -> list[Any]:
     name, full = row["feature"], row["full_cuts"]
-    bars = ax.stairs(*threshold_histogram(row), fill=True, color=BLUE)
-    style = {"color": ORANGE, "transform": ax.get_xaxis_transform()}
-    if len(full) <= _MAX_LINES:
-        ax.vlines(full, 0, 0.96, linestyles="--", linewidth=1, **style)
-    (marks,) = ax.plot(full, np.full(len(full), 0.96), "v", markersize=5, **style)
+    heights, edges = threshold_histogram(row)
+    bars = ax.stairs(heights, edges, fill=True, color=BLUE)
+    if "full_cut_support" in row:  # an ensemble has too many to mark each one
+        heights = np.histogram(full, edges, weights=row["full_cut_support"])[0]
+        marks = ax.stairs(heights / (heights.sum() or 1), edges, color=ORANGE, lw=1.5)
+    else:
+        style = {"color": ORANGE, "transform": ax.get_xaxis_transform()}
+        if len(full) <= _MAX_LINES:
+            ax.vlines(full, 0, 0.96, linestyles="--", linewidth=1, **style)
+        (marks,) = ax.plot(full, np.full(len(full), 0.96), "v", markersize=5, **style)
     label = wrap(name, 16, 2)
     ax.set_xlabel(label, **literal([label]))
-    ax.set(ylabel="Weighted share of thresholds", ylim=(0, ax.get_ylim()[1] * 1.1))
+    ax.set(ylabel="Share, by weight", ylim=(0, ax.get_ylim()[1] * 1.1))
     ax.locator_params(axis="x", nbins=4)
     return [bars, marks]
