@@ -6,7 +6,9 @@ import lzma
 import pickle
 
 import joblib
+import numpy as np
 import pytest
+from sklearn.base import clone
 
 from tests import release
 from tests.skipping import require
@@ -72,9 +74,24 @@ def test_functions_give_the_same_tables(record):
     assert_holds(release.plain(release.function_answers()), record["functions"])
 
 
+def without_scaling(evaluation):
+    """0.1.0 kept min_samples_leaf=5 for the halves, as a user's own cv still does."""
+    assert {model.min_samples_leaf for model in evaluation.estimators_} == {2}
+    same = clone(evaluation).set_params(cv=evaluation._run.data.splits)
+    return same.fit(release.MIXED, release.Y)
+
+
+#: Results that were wrong, and how to get the recorded ones all the same.
+CORRECTED = {"evaluation of C4.5": without_scaling}
+
+
 def test_the_same_program_gives_the_same_answers(record, objects):
     for name, then in record["answers"].items():
-        assert_holds(release.plain(release.answers_of(name, objects[name])), then, name)
+        now = release.answers_of(name, CORRECTED.get(name, lambda x: x)(objects[name]))
+        if name == "evaluation of all measures":  # "all" takes in later measures too
+            old = np.isin(now["summary"]["measure"], then["summary"]["measure"])
+            now["summary"] = {key: rows[old] for key, rows in now["summary"].items()}
+        assert_holds(release.plain(now), then, name)
 
 
 def test_pickles_load_and_can_be_stored_again(record):

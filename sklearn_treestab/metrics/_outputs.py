@@ -81,6 +81,22 @@ def read_outputs(view: ModelView, needs: Collection[str]) -> ModelOutputs:
     return output
 
 
+def is_constant(view: ModelView, *, labels: bool = False) -> bool:
+    """Say whether a model has the same output for all of the view's rows.
+
+    A classifier's output is its probabilities, unless ``labels`` asks for those: a
+    tree of a rare class can tell rates apart and still give every row one label.
+    """
+    traits = view.traits()
+    if traits.task is None or (traits.multi_output and traits.kind == "tree"):
+        values = view.leaves()
+    elif traits.has_probabilities and not (labels or traits.multi_output):
+        values = view.probabilities()[1]
+    else:
+        values = view.predict()
+    return bool((values == values[0]).all())
+
+
 @dataclass
 class ModelSet:
     """Models read on the same rows, with all else that a measure may ask for.

@@ -81,6 +81,35 @@ def probability_distance(model_set: ModelSet, pairs: Array) -> Array:
     return distances
 
 
+def rank_agreement(model_set: ModelSet, pairs: Array) -> Array:
+    """Return Spearman's correlation of predictions, or its mean over the classes.
+
+    Equal values share their mean rank. A class whose probability is constant in one
+    model counts as 0, and is left out if it is so in both.
+    """
+    if model_set.outputs[0].probabilities is None:
+        tables = [values[:, np.newaxis] for values in model_set.predictions]
+    else:
+        tables = model_set.class_probabilities
+    width = tables[0].shape[1]
+    sums, counts = np.zeros((2, len(pairs)))
+    for column in range(width == 2, width):  # one of two classes ranks as the other
+        ranks = [_standard_ranks(model_set, table[:, column]) for table in tables]
+        counts += np.array([one.any() for one in ranks])[pairs].any(axis=1)
+        for first, partners, places in blocks(pairs, len(ranks[0])):
+            sums[places] += model_set.row_mean(rows_of(ranks, partners) * ranks[first])
+    return np.clip(sums / np.maximum(counts, 1), -1, 1)
+
+
+def _standard_ranks(model_set: ModelSet, values: Array) -> Array:
+    """Return weighted ranks with mean 0 and variance 1, or zeros for a constant."""
+    codes = np.unique(values, return_inverse=True)[1]
+    masses = np.bincount(codes, model_set.weights)
+    masses = masses / masses.sum()
+    ranks = np.cumsum(masses) - masses / 2 - 0.5
+    return ranks[codes] / (math.sqrt(masses @ ranks**2) or 1.0)
+
+
 def prediction_stability(model_set: ModelSet, members: Array) -> float:
     """Return the mean share of the models that vote for a row's commonest label."""
     count = require_two_models(members)

@@ -49,6 +49,11 @@ class Measure:
     #: The options that it reads from ``ModelSet.options``.
     options: tuple[str, ...] = ()
 
+    @property
+    def reads_labels(self) -> bool:
+        """Whether it sees nothing of a classifier but its labels."""
+        return "predictions" in self.needs and "regions" not in self.needs
+
 
 _EDIT_OPTIONS = (
     "feature_ranges",
@@ -142,6 +147,13 @@ _ROWS = (
         classification_only=True,
     ),
     Measure(
+        "rank_agreement",
+        predictions.rank_agreement,
+        needs=("scores",),
+        greater_is_better=True,
+        meaning="1: the rows rank alike by probability or value; 0: unrelated ranks",
+    ),
+    Measure(
         "prediction_stability",
         predictions.prediction_stability,
         needs=("predictions",),
@@ -230,7 +242,12 @@ _ROWS = (
 MEASURES = {measure.name: measure for measure in _ROWS}
 _DEFAULTS = ("adjusted_region", "region_compatibility", "region_stability", "agreement")
 #: Plain agreement is high for any model of a rare class, so it needs company.
-_DEFAULTS_WITHOUT_REGIONS = ("agreement", "adjusted_agreement")
+_DEFAULTS_WITHOUT_REGIONS = (
+    "adjusted_proximity",
+    "proximity_agreement",
+    "agreement",
+    "adjusted_agreement",
+)
 
 
 def get_measure_names() -> list[str]:
@@ -275,6 +292,8 @@ def obstacle(measure: Measure, traits: Traits, has_y: bool) -> str | None:
                 f"{traits.name} is an ensemble, not one tree (to compare its members "
                 "with each other, pass it to pairwise_stability on its own)"
             )
+        if not traits.has_leaves:
+            return f"the members of {traits.name} have no trees that can be read"
     if "trees" in needs and traits.kind == "clusterer":
         return f"{traits.name} has no tree"
     if measure.classification_only and traits.task != "classification":

@@ -12,8 +12,17 @@ from scipy.stats import rankdata
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
 
 from sklearn_treestab.metrics._registry import Measure, get_measure
+from sklearn_treestab.model_selection._resampling import Run
+from sklearn_treestab.model_selection._selection import MostStableWithin
 from sklearn_treestab.model_selection._stability_cv import StabilityCV
-from sklearn_treestab.model_selection._summary import caveats, describe_design
+from sklearn_treestab.model_selection._summary import (
+    describe_design,
+    describe_resampling,
+    describe_scaling,
+    design_caveats,
+    learner_caveats,
+)
+from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._statistics import (
     DECIMALS,
     MIN_UNITS,
@@ -48,19 +57,29 @@ class StabilityComparison:
         The level of significance.
     table : dict of columns
         One row per learner, in the order given: ``learner``, ``mean``, ``se``,
-        ``ci_low``, ``ci_high``, ``score`` (on held-out rows; by default a
-        classifier's accuracy) and ``mean_rank`` (over pairs; 1 is the most stable).
+        ``ci_low``, ``ci_high``, ``score`` (on held-out rows) and ``mean_rank`` (over
+        pairs; 1 is the most stable). The interval is about models of the resamples'
+        size, and covers resampling error alone.
     differences : dict of columns
         One row per two learners: ``first``, ``second``, ``difference`` (of the means,
         first minus second), ``p_value`` (after Holm's correction), ``significant``.
     p_value : float
         For the hypothesis that all the learners are equally stable.
     best : object
-        The name of the learner with the best mean, significantly so or not.
+        The name of the learner with the best mean, significantly so or not, apart from
+        those in ``no_evidence``. None if that leaves none.
     tied_with_best : tuple
         The other learners that ``best`` does not beat significantly.
     evaluations : dict
         Each learner's fitted :class:`StabilityCV`.
+    recommended : object
+        The learner that :class:`MostStableWithin` picks: the most stable of those that
+        score nearly as well as the best scorer. Without scores, it is ``best``.
+    no_evidence : tuple
+        The learners that are passed over, because the model of all rows, or most of
+        the resampled ones, never split or predict a constant.
+    score_name : str
+        What the column ``score`` holds, such as ``"accuracy"``.
     """
 
     measure: str
@@ -73,31 +92,67 @@ class StabilityComparison:
     tied_with_best: tuple[Any, ...]
     evaluations: dict[Any, StabilityCV] = field(repr=False)
 
+    recommended: Any = None
+    no_evidence: tuple[Any, ...] = ()
+    score_name: str = "score"
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "recommended" not in state:  # from release 0.1.0
+            known = (state[key] for key in ("evaluations", "measure", "test", "alpha"))
+            state = vars(_conclude(*known))
+        vars(self).update(state)
+
     @property
     def recommendation(self) -> str:
-        """A sentence or two on which learner to choose, and how sure that is."""
+        """A few sentences on which learner to choose, and how sure that is."""
+        if self.best is None:
+            return (
+                "No learner is recommended: each never splits or predicts a constant, "
+                "which is no evidence of stability."
+            )
+        sentences = [self._verdict(), self._cost_of_choice()]
+        if self.no_evidence:
+            sentences.append(
+                f"Passed over: {_listed(self.no_evidence)}. A model that never splits "
+                "or predicts a constant is no evidence of stability."
+            )
+        return " ".join(filter(None, sentences))
+
+    def _verdict(self) -> str:
         level = f"at the {self.alpha * 100:g}% level"
+        if len(self.no_evidence) == len(self.evaluations) - 1:
+            return f"{self.best} is recommended, as the only learner left."
         if self.tied_with_best:
-            others = " and ".join(map(str, self.tied_with_best))
-            text = (
+            return (
                 f"{self.best} has the best mean {self.measure}, but the difference "
-                f"from {others} is not significant {level}. Choose among them on "
-                "other grounds."
+                f"from {_listed(self.tied_with_best)} is not significant {level}."
             )
-        else:
-            text = (
-                f"{self.best} is recommended: it is the most stable by {self.measure}, "
-                f"and significantly so {level}."
+        chosen = "recommended: it is " if self.recommended == self.best else ""
+        return (
+            f"{self.best} is {chosen}the most stable by {self.measure}, and "
+            f"significantly so {level}."
+        )
+
+    def _cost_of_choice(self) -> str:
+        if "score" not in self.table:
+            return "Choose among them on other grounds." if self.tied_with_best else ""
+        scores = dict(zip(self.table["learner"], self.table["score"], strict=True))
+        own, pick = number(scores[self.best]), self.recommended
+        if pick != self.best:
+            return (
+                f"But {pick} scores higher on held-out rows: {self.score_name} "
+                f"{number(scores[pick])} against {own}. {pick} is recommended, as the "
+                "most stable of the learners that score nearly as well as the best."
             )
-        if "score" in self.table:
-            scores = dict(zip(self.table["learner"], self.table["score"], strict=True))
-            leader = max(scores, key=scores.__getitem__)
-            if number(scores[leader]) != number(scores[self.best]):
-                text += (
-                    f" {leader} scores higher on held-out rows: "
-                    f"{number(scores[leader])} against {number(scores[self.best])}."
-                )
-        return text
+        leader = max(scores, key=scores.__getitem__)
+        text = f"Counting {self.score_name} too, {pick} is recommended."
+        sentences = [text] if self.tied_with_best else []
+        if number(scores[leader]) != own:
+            sentences.append(
+                f"{leader} scores higher on held-out rows: {self.score_name} "
+                f"{number(scores[leader])} against {own}."
+            )
+        return " ".join(sentences)
 
     def summary(self) -> str:
         """Describe the comparison in a table and a few sentences.
@@ -109,7 +164,8 @@ class StabilityComparison:
         """
         table = self.table
         extra = [column for column in ("mean_rank", "score") if column in table]
-        rows = [["learner", self.measure, "95% interval", *extra]]
+        headings = [self.score_name if key == "score" else key for key in extra]
+        rows = [["learner", self.measure, "95% interval", *headings]]
         for k, name in enumerate(table["learner"]):
             interval = interval_text(table["ci_low"][k], table["ci_high"][k])
             rest = [number(table[column][k]) for column in extra]
@@ -118,16 +174,23 @@ class StabilityComparison:
             [f"{first} - {second}", number(gap), "<0.001" if p < 0.001 else number(p)]
             for first, second, gap, p, _ in zip(*self.differences.values(), strict=True)
         ]
-        best = self.evaluations[self.best]
+        runs = {name: one._run for name, one in self.evaluations.items()}
+        shared = next(iter(runs.values()))
         notes = [f"{self.measure} ({get_measure(self.measure).meaning})."]
-        notes += caveats(best._run)
+        notes += design_caveats(shared)
+        for name, run in runs.items():
+            own = filter(None, [describe_scaling(run), *learner_caveats(run)])
+            notes += [f"{name}: {note}" for note in own]
         if self.test == "friedman":
             notes.append(
                 "Friedman's test takes pairs of trees for independent observations. "
                 "They are not, so it is overconfident."
             )
         sections = [
-            [wrap(describe_design(best._run))],
+            [
+                wrap(describe_design(shared)),
+                wrap(describe_resampling(shared, with_scaling=False)),
+            ],
             text_table(rows),
             [*text_table(gaps), f"({self.test} test, with Holm's correction)"],
             [wrap(self.recommendation)],
@@ -148,6 +211,7 @@ def compare_stability(
     measure_params: Mapping[str, Any] | None = None,
     test: str = "jackknife",
     alpha: float = 0.05,
+    tolerance: float | None = None,
     cv: Any = None,
     n_repeats: int | None = None,
     scoring: Any = None,
@@ -179,6 +243,9 @@ def compare_stability(
         use it only to reproduce that paper. Both get Holm's correction.
     alpha : float, default=0.05
         The level of significance.
+    tolerance : float, default=None
+        How far below the best score the recommended learner's may lie. By default, one
+        standard error, as in :class:`MostStableWithin`.
     cv : int, splitter or iterable of splits, default=None
         As in :class:`StabilityCV`.
     n_repeats : int, default=None
@@ -219,8 +286,8 @@ def compare_stability(
         )
     check_choice(test, "test", "jackknife", "friedman")
     check_number(alpha, "alpha", 0, 1, "neither")
-    row = get_measure(measure)
-    if row.of_set and test == "friedman":
+    check_number(0 if tolerance is None else tolerance, "tolerance")
+    if get_measure(measure).of_set and test == "friedman":
         raise ValueError(f"{measure!r} has no pairs to rank. Use test='jackknife'.")
     planned = plan_all(
         estimators,
@@ -246,12 +313,42 @@ def compare_stability(
             "repeated splitter. Give cv more of them."
         )
     evaluations = {name: one._carry_out() for name, one in planned.items()}
-    return _conclude(evaluations, row, test, float(alpha))
+    return _conclude(evaluations, measure, test, float(alpha), tolerance)
+
+
+def _listed(names: Sequence[Any]) -> str:
+    return " and ".join(map(str, names))
+
+
+def _gives_evidence(run: Run, measure: Measure) -> bool:
+    """Say whether the model of all rows, and most others, tell any rows apart."""
+    full, *others = (
+        run.is_constant(model, labels=measure.reads_labels)
+        for model in (run.full, *run.models)
+    )
+    return not full and sum(others) <= len(others) / 2
+
+
+def _weigh_performance(
+    runs: Sequence[Run], stability: Array, tolerance: float | None
+) -> int:
+    """Pick by ``MostStableWithin``'s rule, or by stability if a score is lacking."""
+    scores = np.array([run.results.get("test_score", np.nan) for run in runs])
+    if not np.isfinite(scores).all():
+        return int(np.argmax(stability))
+    results = {f"split{k}_test_score": one for k, one in enumerate(scores.T)}
+    results |= {"mean_test_score": scores.mean(1), "mean_test_stability": stability}
+    return MostStableWithin("score", tolerance=tolerance)(results)
 
 
 def _conclude(
-    evaluations: dict[Any, StabilityCV], measure: Measure, test: str, alpha: float
+    evaluations: dict[Any, StabilityCV],
+    measure_name: str,
+    test: str,
+    alpha: float,
+    tolerance: float | None = None,
 ) -> StabilityComparison:
+    measure = get_measure(measure_name)
     names, runs = list(evaluations), [one._run for one in evaluations.values()]
     estimates = [run.estimate(measure) for run in runs]
     for name, estimate in zip(names, estimates, strict=True):
@@ -266,7 +363,16 @@ def _conclude(
         values = np.column_stack([run.pair_values(measure.name) for run in runs])
     sign = -1 if measure.greater_is_better else 1
     ranks = rankdata(sign * values.round(DECIMALS), axis=1).mean(axis=0)
-    best = int(np.argmin(sign * means.round(DECIMALS)))
+    usable = [k for k, run in enumerate(runs) if _gives_evidence(run, measure)]
+    best = pick = None
+    if usable:
+        # Not a negation, since the rule reads -0.0 as the mark of a constant model.
+        stability = 0.0 - sign * means[usable].round(DECIMALS)
+        best = usable[np.argmax(stability)]
+        pick = usable[
+            _weigh_performance([runs[k] for k in usable], stability, tolerance)
+        ]
+    score_names = {run.score_name for run in runs}
 
     duels = list(combinations(range(len(names)), 2))
     if test == "friedman":
@@ -300,13 +406,16 @@ def _conclude(
             ]
         ),
         p_value=overall,
-        best=names[best],
+        best=None if best is None else names[best],
         tied_with_best=tuple(
-            names[i + j - best]
+            names[j if i == best else i]
             for (i, j), p in outcomes
-            if best in (i, j) and p >= alpha
+            if best in (i, j) and p >= alpha and i in usable and j in usable
         ),
         evaluations=evaluations,
+        recommended=None if pick is None else names[pick],
+        no_evidence=tuple(name for k, name in enumerate(names) if k not in usable),
+        score_name=score_names.pop() if len(score_names) == 1 else "score",
     )
 
 
@@ -331,7 +440,8 @@ def stability_curve(
     """Measure stability on random training sets of several sizes.
 
     Larger training sets also share more rows, and that alone raises stability. Read
-    the ``overlap`` column beside the curve.
+    the ``overlap`` column beside the curve. Parameters that count rows, such as an
+    integer ``min_samples_leaf``, are scaled to each size.
 
     Parameters
     ----------
@@ -368,7 +478,8 @@ def stability_curve(
     -------
     table : dict of columns
         One row per size and learner: ``learner``, ``measure``, ``train_size``,
-        ``overlap``, ``mean``, ``se``, ``ci_low``, ``ci_high`` and ``score``.
+        ``overlap``, ``mean``, ``se``, ``ci_low``, ``ci_high`` and ``score``. The
+        interval is about models of that size, and covers resampling error alone.
 
     References
     ----------
@@ -416,6 +527,7 @@ def stability_curve(
             X_eval=X_eval,
             y_eval=y_eval,
             cv=splitter(n_splits, train_size=size, random_state=seed),
+            scale=True,
             scoring=scoring,
             measure_params=measure_params,
             n_jobs=n_jobs,
@@ -443,6 +555,7 @@ def plan_all(
     params: Mapping[str, Any] | None,
     X_eval: Any,
     y_eval: Any,
+    scale: bool = False,
     **options: Any,
 ) -> dict[Any, StabilityCV]:
     """Check every learner before any is fitted, and make the splits only once."""
@@ -457,7 +570,7 @@ def plan_all(
         evaluator = StabilityCV(
             estimator, measures=[measure], error_score="raise", **options
         )
-        evaluator._plan(X, y, groups, params, (X_eval, y_eval, None), shared)
+        evaluator._plan(X, y, groups, params, (X_eval, y_eval, None), shared, scale)
         planned[name], shared = evaluator, evaluator._run.data
     return planned
 

@@ -11,10 +11,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import indexable
 from sklearn.utils.validation import validate_data
 
-from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet, read_outputs
+from sklearn_treestab.metrics._outputs import (
+    ModelOutputs,
+    ModelSet,
+    is_constant,
+    read_outputs,
+)
 from sklearn_treestab.metrics._registry import Measure, get_measure, needs_of
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import take_rows
+from sklearn_treestab.utils._estimators import score_name
 from sklearn_treestab.utils._statistics import MIN_UNITS, Estimate, mean_of_pairs
 from sklearn_treestab.utils._text import objects
 from sklearn_treestab.utils._validation import (
@@ -25,6 +32,8 @@ from sklearn_treestab.utils._validation import (
 )
 
 SUMMARY_COLUMNS = ("mean", "se", "ci_low", "ci_high", "min", "max", "to_full")
+#: So many rows are enough to show that nearly any model is not constant.
+_FEW_ROWS = 500
 #: The fields of the evaluation rows, and what they repeat unless those are fresh.
 _EVALUATION_ROWS = {"X_eval": "X", "y_eval": "y", "weights_eval": "weights"}
 
@@ -86,6 +95,18 @@ class Data:
         return float(
             np.mean(2 * common[first, second] / (sizes[first] + sizes[second]))
         )
+
+    def training_share(self) -> float:
+        """Return the mean size of a training set, as a share of all rows."""
+        return float(np.mean([len(train) for train, _ in self.splits])) / self.n_rows
+
+    def is_time_ordered(self) -> bool:
+        """Say whether each split tests on later rows than it and the last one saw."""
+        if self.n_repeats > 1 or not all(len(test) for _, test in self.splits):
+            return False
+        starts = [test.min() for _, test in self.splits]
+        ends = [train.max() for train, _ in self.splits]
+        return bool(np.less(ends, starts).all() and (np.diff(starts) > 0).all())
 
     def holds_out_twice(self) -> bool:
         """Say whether any evaluation row is new to two or more of the models."""
@@ -201,6 +222,10 @@ class Run:
     measures: list[Measure]
     #: The options of the measures.
     options: dict[str, Any]
+    #: The own name of the score that ``results`` calls "score".
+    score_name: str = "score"
+    #: The old and the new value of each parameter that was scaled to the resamples.
+    scaled: dict[str, tuple[Any, Any]] = field(default_factory=dict)
     #: What each fit needs besides its rows. It is not stored.
     task: dict[str, Any] = field(default_factory=dict)
     #: One per split; unfitted where the fit failed.
@@ -213,6 +238,8 @@ class Run:
     results: dict[str, Any] = field(default_factory=dict)
     #: For each measure of pairs, a square matrix; NaN for models that are not paired.
     pairwise: dict[str, Array] = field(default_factory=dict)
+    #: The estimate for models of all rows, if it was asked for.
+    full_size: dict[str, Array] | None = None
     _model_set: ModelSet | None = None
 
     @property
@@ -241,6 +268,16 @@ class Run:
     def view(self, model: Any) -> ModelView:
         """View one of the models on the evaluation rows."""
         return ModelView(model, self.data.X_eval, "The estimator of evaluation")
+
+    def is_constant(self, model: Any, *, labels: bool = False) -> bool:
+        """Say whether a model has one output for all evaluation rows that count."""
+        X, weights = self.data.X_eval, self.data.weights_eval
+        rows = np.arange(n_rows(X)) if weights is None else np.flatnonzero(weights)
+        step = len(rows) // _FEW_ROWS
+        return all(
+            is_constant(ModelView(model, take_rows(X, some)), labels=labels)
+            for some in ([rows[::step], rows] if step > 1 else [rows])
+        )
 
     def _gather(
         self, outputs: Sequence[ModelOutputs], n_jobs: int | None = None
@@ -317,6 +354,18 @@ class Run:
         columns = zip(SUMMARY_COLUMNS, np.array(rows).T, strict=True)
         return {"measure": names, **dict(columns)}
 
+    def consecutive(self) -> dict[str, Array]:
+        """Return one row for each split but the first, against the split before it."""
+        data, after = self.data, np.arange(1, len(self.models))
+        table = {
+            "before": after - 1,
+            "after": after,
+            "n_train": np.array([len(train) for train, _ in data.splits[1:]]),
+            "overlap": np.array([data.overlap(np.array([k - 1, k])) for k in after]),
+        }
+        table |= {name: m[after - 1, after] for name, m in self.pairwise.items()}
+        return table | {k: v[1:] for k, v in self.results.items() if k[:5] == "test_"}
+
     def to_state(self) -> dict[str, Any]:
         """Return plain data for a pickle, without what the evaluator's own holds."""
         return {
@@ -325,6 +374,8 @@ class Run:
             "measures": [measure.name for measure in self.measures],
             "options": self.options,
             "alive": self.alive,
+            "score_name": self.score_name,
+            "scaled": self.scaled,
         }
 
     @classmethod
@@ -337,7 +388,7 @@ class Run:
         return cls(**state | rebuilt, **fitted)
 
 
-def state_from_first_release(run: Any) -> dict[str, Any]:
+def state_from_first_release(run: Any, scoring: Any) -> dict[str, Any]:
     """Turn the attribute bags of a 0.1.0 pickle into what ``Run.to_state`` gives."""
     plan = run.plan
     return {
@@ -348,4 +399,5 @@ def state_from_first_release(run: Any) -> dict[str, Any]:
         "measures": [measure.name for measure in run.measures],
         "options": plan.options,
         "alive": run.alive,
+        "score_name": score_name(plan.job.estimator, scoring),
     }

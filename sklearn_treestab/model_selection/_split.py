@@ -19,6 +19,8 @@ from sklearn_treestab.utils._validation import (
     require_rows,
 )
 
+HALVES = "disjoint random halves"
+
 
 def can_stratify(estimator: Any, y: Any) -> bool:
     """Say whether the target is one column of class labels."""
@@ -193,6 +195,6 @@ def describe_splitter(cv: Any) -> str:
     """Name a splitter that ``check_cv`` returned, with its settings."""
     if isinstance(cv, RepeatedHalves):
         strata = ", stratified by class" if cv.stratify else ""
-        return f"disjoint random halves{strata}, seed {cv.random_state}"
+        return f"{HALVES}{strata}, seed {cv.random_state}"
     text = " ".join(repr(cv).split())
     return "a given list of splits" if text.startswith("_CVIterableWrapper") else text

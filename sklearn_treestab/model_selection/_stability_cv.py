@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,32 @@ from sklearn_treestab.model_selection._refit import require_refittable
 from sklearn_treestab.model_selection._resampling import (
     Data,
     Run,
+    check_splits,
     state_from_first_release,
 )
-from sklearn_treestab.model_selection._split import RepeatedHalves, can_stratify
+from sklearn_treestab.model_selection._split import (
+    Bootstrap,
+    RepeatedHalves,
+    can_stratify,
+)
 from sklearn_treestab.model_selection._summary import perturbation, summary_text
 from sklearn_treestab.model_selection._validation import plan_run, refit
+from sklearn_treestab.tree._views import traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._labels import check_ids, encode
-from sklearn_treestab.utils._validation import fixed_seed
+from sklearn_treestab.utils._statistics import MIN_UNITS
+from sklearn_treestab.utils._text import as_columns
+from sklearn_treestab.utils._validation import check_flag, fixed_seed
 
 DEFAULT_REPEATS = 15
+#: The measures for which the range of ``full_size`` is known to hold. The raw region
+#: measures follow the number of leaves, which neither kind of resample gets right.
+_FULL_SIZE_MEASURES = ("adjusted_region", "agreement", "rank_agreement")
+#: How far the range reaches past the two means, in standard deviations of the pairs:
+#: further up, since both tend to fall short. The margin is for pairs that are all
+#: alike. These were set on generated data, and benchmarks/full_size.py checks them.
+_SPREADS_BELOW, _SPREADS_ABOVE, _MARGIN = 1.0, 1.5, 0.03
 
 
 class StabilityCV(MetaEstimatorMixin, BaseEstimator):
@@ -39,22 +55,29 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         Cloned for each split, and once more for all rows.
     cv : int, splitter or iterable of splits, default=None
         None means 15 repetitions of two disjoint halves: stratified for a
-        classifier, and by group where groups are given. Anything else means what it
-        does in ``cross_validate``. With a repeated splitter, models are paired only
-        within a repetition.
+        classifier, and by group where groups are given. Parameters that count rows,
+        such as an integer ``min_samples_leaf``, are halved for them. Anything else
+        means what it does in ``cross_validate``, and no parameter changes. With a
+        repeated splitter, models are paired only within a repetition.
     scoring : str, callable, list, dict or False, default=None
         As in ``cross_validate``. False skips scoring, which saves time on small data.
     measures : str, list of str or "all", default=None
-        Names from :func:`get_measure_names`. The default is ``adjusted_region``,
-        ``region_compatibility``, ``region_stability`` and, for a model that predicts
-        one target, ``agreement``. "all" means all that apply.
+        Names from :func:`get_measure_names`. The default for a tree is
+        ``adjusted_region``, ``region_compatibility``, ``region_stability`` and
+        ``agreement``; for another model, ``adjusted_proximity``,
+        ``proximity_agreement``, ``agreement`` and ``adjusted_agreement``; in each
+        case those that apply. "all" means all that apply.
     measure_params : dict, default=None
         Options of the structural measures, such as ``{"max_depth": 3}``.
     n_repeats : int, default=None
         Declares that a list of splits holds this many repetitions, in turn. With
         ``cv=None`` it sets the number of repetitions.
+    full_size : bool, default=False
+        Also estimate the stability of a tree fitted on all the rows, which the halves
+        tend to understate. It needs ``cv=None``, and fits as many models again, on
+        bootstraps.
     error_score : float or "raise", default=numpy.nan
-        The score of a split whose fit fails. It is left out of the pairs.
+        The score of a split whose fit or prediction fails. It is left out of the pairs.
     return_train_score : bool, default=False
         Add the scores on the training rows to ``cv_results_``.
     random_state : int, RandomState or None, default=0
@@ -72,6 +95,13 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         One row per measure: ``measure``, ``mean``, the jackknife's ``se``, ``ci_low``
         and ``ci_high`` (95%; NaN with fewer than three models or repetitions), and
         the pairs' ``min``, ``max`` and mean ``to_full`` (NaN for a measure of a set).
+        The interval is about models of the resamples' size, by default half-size
+        ones, and covers resampling error alone.
+    full_size_ : dict of columns, or None
+        With ``full_size=True``, one row for each of ``adjusted_region``, ``agreement``
+        and ``rank_agreement`` that was measured: ``measure``, the ``estimate`` between
+        trees of independent samples as large as ``X``, and its empirical range, ``low``
+        and ``high``.
     pairwise_ : dict of ndarray of shape (n_splits, n_splits)
         Each measure of pairs; NaN between models that are not paired.
     estimators_ : list of estimators
@@ -103,6 +133,7 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         measures: str | Sequence[str] | None = None,
         measure_params: Mapping[str, Any] | None = None,
         n_repeats: int | None = None,
+        full_size: bool = False,
         error_score: float | str = np.nan,
         return_train_score: bool = False,
         random_state: Any = 0,
@@ -115,6 +146,7 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         self.measures = measures
         self.measure_params = measure_params
         self.n_repeats = n_repeats
+        self.full_size = full_size
         self.error_score = error_score
         self.return_train_score = return_train_score
         self.random_state = random_state
@@ -163,13 +195,39 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
     def summary(self) -> str:
         """Describe the results in a table and a few sentences.
 
+        A measure that says nothing about these models is left out, unless it was
+        named in ``measures``. ``summary_`` has all of them.
+
         Returns
         -------
         text : str
             A report to print.
         """
         check_is_fitted(self)
-        return summary_text(self._run, self.summary_)
+        asked = [self.measures] if isinstance(self.measures, str) else self.measures
+        return summary_text(self._run, self.summary_, () if asked is None else asked)
+
+    def consecutive(self) -> dict[str, Array]:
+        """Compare each split's model with the one before it.
+
+        With a time-ordered splitter, such as ``TimeSeriesSplit``, that shows how much
+        each retraining changed the model, and when.
+
+        Returns
+        -------
+        table : dict of columns
+            One row per split but the first: ``before`` and ``after`` (positions in
+            ``estimators_``), the ``n_train`` rows of the later model, the ``overlap``
+            of their training rows, each measure of pairs under its name, and the later
+            model's scores as in ``cv_results_``. NaN stands beside a failed fit.
+        """
+        check_is_fitted(self)
+        if self._run.data.n_repeats > 1:
+            raise ValueError(
+                "The splits of a repeated splitter, and the default halves, have no "
+                "order. Use a time-ordered cv, such as TimeSeriesSplit()."
+            )
+        return self._run.consecutive()
 
     def perturbation(self) -> Bunch:
         """Put region compatibility on Wang's scale: as a share of swapped rows.
@@ -209,16 +267,18 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {key: value for key, value in state.items() if key != "_computed"}
+        state = {"full_size": False} | state
+        state.pop("_computed", None)
         if (stored := state.get("_run")) is not None:
+            if not isinstance(stored, dict):
+                stored = state_from_first_release(stored, state["scoring"])
             state["_run"] = Run.from_state(
-                stored
-                if isinstance(stored, dict)
-                else state_from_first_release(stored),
+                stored,
                 models=state["estimators_"],
                 full=state["estimator_"],
                 results=state["cv_results_"],
                 pairwise=state["pairwise_"],
+                full_size=state.setdefault("full_size_", None),
             )
         super().__setstate__(state)
 
@@ -230,6 +290,7 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         params: Mapping[str, Any] | None,
         evaluation_rows: tuple[Any, Any, Any],
         shared: Data | None = None,
+        scale: bool = False,
     ) -> None:
         """Forget any earlier results, check everything and make the splits."""
         for name in [name for name in vars(self) if name.endswith("_")]:
@@ -257,17 +318,82 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
             error_score=self.error_score,
             return_train_score=self.return_train_score,
             shared=shared,
+            scale=scale or self.cv is None,
         )
+        if check_flag(self.full_size, "full_size"):
+            _check_full_size(self._run, self.cv)
 
     def _carry_out(self) -> StabilityCV:
         """Fit what :meth:`_plan` prepared, and keep the results."""
         run = self._run
         refit(run, n_jobs=self.n_jobs, verbose=self.verbose)
-        self.summary_ = run.summary()
+        if self.full_size:
+            run.full_size = self._estimate_full_size()
+        self.summary_, self.full_size_ = run.summary(), run.full_size
         self.cv_results_, self.pairwise_ = run.results, run.pairwise
         self.estimators_, self.estimator_ = run.models, run.full
         self.overlap_ = run.data.overlap(run.alive)
         return self
+
+    def _estimate_full_size(self) -> dict[str, Array]:
+        """Average the halves, which are too small, and bootstraps, which overlap."""
+        halves, data = self._run, self._run.data
+        cv = Bootstrap(
+            len(data.splits),
+            stratify=can_stratify(self.estimator, data.y),
+            random_state=fixed_seed(self.random_state),
+        )
+        splits = check_splits(cv.split(data.X, data.y, data.groups), data.n_rows)
+        measures = [one for one in halves.measures if one.name in _FULL_SIZE_MEASURES]
+        task = {
+            "scorer": None,
+            "score_keys": [],
+            "measures": [m.name for m in measures],
+        }
+        bootstraps = Run(
+            halves.estimator,
+            replace(data, splits=splits),
+            measures,
+            halves.options,
+            task=halves.task | task,
+        )
+        learners = [halves.estimator] * len(splits)
+        refit(bootstraps, learners=learners, n_jobs=self.n_jobs, verbose=self.verbose)
+        rows = []
+        for measure in bootstraps.measures:
+            values = [run.pair_values(measure.name) for run in (halves, bootstraps)]
+            rows.append({"measure": measure.name} | _full_size_range(*values))
+        return as_columns(rows)
+
+
+def _check_full_size(run: Run, cv: Any) -> None:
+    if cv is not None or run.data.n_repeats < MIN_UNITS:
+        raise ValueError(
+            "full_size=True builds on the default halves. Leave cv out, and keep "
+            f"n_repeats at {MIN_UNITS} or more."
+        )
+    traits = traits_of(run.estimator, fitted=False, name="estimator")
+    if traits.kind != "tree":
+        raise ValueError(
+            f"full_size=True is calibrated for single trees, and {traits.name} is not "
+            "one. Leave it out; stability_curve shows how size matters."
+        )
+    if not any(measure.name in _FULL_SIZE_MEASURES for measure in run.measures):
+        raise ValueError(
+            f"full_size=True estimates {', '.join(_FULL_SIZE_MEASURES)}. Add one of "
+            "them to measures."
+        )
+
+
+def _full_size_range(halves: Array, bootstraps: Array) -> dict[str, float]:
+    """Turn the values of both kinds of pairs into an estimate and its range."""
+    means = halves.mean(), bootstraps.mean()
+    spread = np.sqrt((halves.var(ddof=1) + bootstraps.var(ddof=1)) / 2)
+    return {
+        "estimate": sum(means) / 2,
+        "low": min(means) - _SPREADS_BELOW * spread - _MARGIN,
+        "high": min(max(means) + _SPREADS_ABOVE * spread + _MARGIN, 1.0),
+    }
 
 
 def holmes_row(run: Run) -> dict[str, float]:

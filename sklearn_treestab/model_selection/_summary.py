@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,73 +12,42 @@ from sklearn.utils import Bunch
 from sklearn_treestab.metrics import perturbation_curve
 from sklearn_treestab.metrics._contingency import is_trivial
 from sklearn_treestab.model_selection._resampling import SUMMARY_COLUMNS, Run
+from sklearn_treestab.model_selection._split import HALVES
 from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.tree._views import traits_of
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._statistics import MIN_UNITS
-from sklearn_treestab.utils._text import interval_text, number, text_table, wrap
+from sklearn_treestab.utils._text import (
+    interval_text,
+    number,
+    percent,
+    plural,
+    text_table,
+    wrap,
+)
 from sklearn_treestab.utils._validation import n_rows
 
-
-def describe_design(run: Run) -> str:
-    """Say what was fitted and what was compared."""
-    data = run.data
-    splits = f"{len(run.models)} splits"
-    if data.n_repeats > 1:
-        each = len(run.models) // data.n_repeats
-        splits = f"{data.n_repeats} repetitions of {each} splits"
-    rows = f"{n_rows(data.X_eval):,}"
-    pairs = f"{len(run.pairs):,} pair{'s' if len(run.pairs) > 1 else ''} of models"
-    where = f"{rows} fresh rows" if data.fresh else f"all {rows} rows"
-    return f"{pairs}, from {splits}, compared on {where}."
+#: A mean ``region_stability`` below this only says that leaves seldom match exactly.
+_LEAST_TELLING_SHARE = 0.01
+#: A printed summary shows the latest of the consecutive periods, and few measures.
+_SHOWN_PERIODS, _SHOWN_MEASURES = 12, 3
 
 
-def caveats(run: Run) -> list[str]:
-    """List what a reader must know before trusting the numbers."""
-    data = run.data
-    if (overlap := data.overlap(run.alive)) == 0:
-        notes = ["Paired models share no training rows (overlap 0%)."]
-    else:
-        notes = [
-            f"Paired models share {overlap:.0%} of their training rows. This overlap "
-            "makes them look more stable than new data would: an adjusted score can "
-            "be well above 0 on pure noise. Disjoint halves (cv=None) avoid that."
-        ]
-    unit = "repetitions" if data.n_repeats > 1 else "models"
-    if run.n_units < MIN_UNITS:
-        notes.append(
-            f"There are no intervals: they need {MIN_UNITS} {unit}, and this run has "
-            f"{run.n_units}."
-        )
-    else:
-        notes.append(
-            f"Intervals (jackknife over {run.n_units} {unit}) describe resampling "
-            "noise on this data set, not the population."
-        )
-        times_tested = np.bincount(np.concatenate([test for _, test in data.splits]))
-        if data.n_repeats == 1 and times_tested.max(initial=0) <= 1:
-            notes[-1] += " Folds are not independent, so they are approximate."
-    if failed := len(run.models) - len(run.alive):
-        notes.append(f"{failed} of the {len(run.models)} fits failed and are left out.")
-    if run.full is None:
-        notes.append("The fit on all rows failed, so nothing is compared with it.")
-    regions = [output.regions for output in run.model_set.outputs[: len(run.alive)]]
-    if unsplit := sum(codes is not None and not codes.any() for codes in regions):
-        notes.append(
-            f"{unsplit} of the models put every row in one region. That is no evidence "
-            "of stability: adjusted scores count it as 0, the others as they are."
-        )
-    return notes
-
-
-def summary_text(run: Run, table: Mapping[str, Any]) -> str:
-    """Write the report that ``StabilityCV.summary`` returns."""
+def summary_text(run: Run, table: Mapping[str, Any], asked: Collection[str]) -> str:
+    """Write ``StabilityCV.summary``. The measures in ``asked`` are never left out."""
+    silent = silent_measures(run).keys() - set(asked)
+    shown = [m for m in run.measures if m.name not in silent] or run.measures
+    names = [measure.name for measure in shown]
     rows = [["measure", "mean", "95% interval", "min", "max", "to full"]]
     for row, name in enumerate(table["measure"]):
         mean, _, low, high, *rest = (table[column][row] for column in SUMMARY_COLUMNS)
-        rows.append([name, number(mean), interval_text(low, high), *map(number, rest)])
-    tested = {k: v[run.alive] for k, v in run.results.items() if k.startswith("test_")}
+        if name in names:
+            interval = interval_text(low, high)
+            rows.append([name, number(mean), interval, *map(number, rest)])
     scores = [
-        f"{key} {number(values.mean())} (sd {number(values.std())})"
-        for key, values in tested.items()
+        f"{name} {number(values.mean())} (sd {number(values.std())})"
+        for name, values in held_out_scores(run).items()
     ]
     parts = unwrap(run.estimator, fitted=False)
     model = " in ".join(
@@ -88,21 +57,232 @@ def summary_text(run: Run, table: Mapping[str, Any]) -> str:
         [
             wrap(f"Stability of {textwrap.shorten(model, 240)}", "  "),
             wrap(describe_design(run)),
+            wrap(describe_resampling(run)),
         ],
         text_table(rows),
         [wrap(f"On held-out rows: {', '.join(scores)}.", "  ")] if scores else [],
+        _period_lines(run, names) if run.data.is_time_ordered() else [],
         [wrap(finding) for finding in findings(run)],
-        [wrap(f"{measure.name} ({measure.meaning})", "  ") for measure in run.measures],
+        [wrap(f"{measure.name} ({measure.meaning})", "  ") for measure in shown],
         [wrap(f"* {note}", "  ") for note in caveats(run)],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
+def _period_lines(run: Run, names: list[str]) -> list[str]:
+    table = run.consecutive()
+    names = [name for name in names if name in table][:_SHOWN_MEASURES]
+    if not names:
+        return []
+    rows = [["splits", "rows", "overlap", *names]] + [
+        [
+            f"{table['before'][k]} to {table['after'][k]}",
+            f"{table['n_train'][k]:,}",
+            percent(table["overlap"][k]),
+            *(number(table[name][k]) for name in names),
+        ]
+        for k in range(len(table["after"]))[-_SHOWN_PERIODS:]
+    ]
+    cut = len(table["after"]) > _SHOWN_PERIODS
+    rest = f" (the last {_SHOWN_PERIODS}; consecutive() has all)" if cut else ""
+    return [f"From each period's model to the next{rest}:", *text_table(rows)]
+
+
+def describe_design(run: Run) -> str:
+    """Say what was fitted and what was compared."""
+    data, splits = run.data, f"{len(run.models)} splits"
+    if data.n_repeats > 1:
+        each = len(run.models) // data.n_repeats
+        splits = f"{data.n_repeats} repetitions of {each} splits"
+    rows = f"{n_rows(data.X_eval):,}"
+    where = f"{rows} fresh rows" if data.fresh else f"all {rows} rows"
+    pairs = plural(len(run.pairs), "pair")
+    return f"{pairs} of models, from {splits}, compared on {where}."
+
+
+def describe_resampling(run: Run, *, with_scaling: bool = True) -> str:
+    """Say how the splits were made, what became of groups, and what was scaled."""
+    data = run.data
+    sentences = [f"Resampling: {data.splitter}."]
+    if data.groups is not None:
+        groups = encode(check_ids(data.groups, "groups"))[1]
+        count = plural(int(groups.max()) + 1, "group")
+        if any(np.isin(groups[a], groups[b]).any() for a, b in data.splits):
+            sentences.append(
+                f"It does not keep the {count} whole: some have rows on both sides of "
+                "a split, which flatters the scores and the stability."
+            )
+        else:
+            sentences.append(f"Each of the {count} is kept whole.")
+    if data.weights is not None:
+        sentences.append("Rows are weighted.")
+    if with_scaling and run.scaled:
+        sentences.append(describe_scaling(run))
+    return " ".join(sentences)
+
+
+def describe_scaling(run: Run) -> str:
+    """Say which parameters were scaled for the resamples; nothing if none was."""
+
+    def text(value: Any) -> str:
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    changes = [
+        f"{key} from {text(old)} to {text(new)}"
+        for key, (old, new) in run.scaled.items()
+    ]
+    if not changes:
+        return ""
+    return f"Row counts are scaled to the resamples: {', '.join(changes)}."
+
+
+def held_out_scores(run: Run) -> dict[str, Array]:
+    """Return each score of the live splits, under its own name."""
+    scores = {}
+    for key, values in run.results.items():
+        if key.startswith("test_"):
+            name = key.removeprefix("test_")
+            scores[run.score_name if name == "score" else name] = values[run.alive]
+    return scores
+
+
+def silent_measures(run: Run) -> dict[str, str]:
+    """Return the measures that say nothing about this run, each with the reason."""
+    silent = {}
+    for measure in run.measures:
+        name = measure.name
+        if name == "region_stability":
+            if run.estimate(measure).mean < _LEAST_TELLING_SHARE:
+                silent[name] = (
+                    "hardly any leaf holds exactly the same rows in two trees"
+                )
+        elif name == "generalization_bound" and run.estimate(measure).mean > 1:
+            silent[name] = "a bound above 1 on an error rate"
+        elif measure.reads_labels and _one_label(run):
+            silent[name] = "each model gives all rows one label"
+    return silent
+
+
+def _one_label(run: Run) -> bool:
+    """Say whether labels were read, and no resampled model has more than one."""
+    outputs = run.model_set.outputs[: len(run.alive)]
+    return all(one.labels is not None and len(one.labels) == 1 for one in outputs)
+
+
+def model_size(run: Run) -> str:
+    """Say how large the resampled models' training sets are."""
+    data = run.data
+    if any(np.bincount(train).max() > 1 for train, _ in data.splits):
+        return "models of bootstrap samples"
+    shares = [len(train) / data.n_rows for train, _ in data.splits]
+    # The two halves of an odd number of rows, or of unequal groups, mirror each other.
+    if len(shares) == 2 * data.n_repeats and np.isclose(np.mean(shares), 0.5):
+        return "half-size models"
+    ends = dict.fromkeys(percent(share) for share in (min(shares), max(shares)))
+    return f"models fitted on {' to '.join(ends)} of the rows"
+
+
+def interval_meaning(run: Run) -> str:
+    """Say what the intervals cover, and what they do not."""
+    data = run.data
+    unit = "repetitions" if data.n_repeats > 1 else "models"
+    if run.n_units < MIN_UNITS:
+        return (
+            f"There are no intervals: they need {MIN_UNITS} {unit}, and this run has "
+            f"{run.n_units}."
+        )
+    text = (
+        f"The intervals are about {model_size(run)}, and cover resampling error alone "
+        f"(a jackknife over {run.n_units} {unit}). They do not cover other data sets, "
+        "or the stability of the model of all rows"
+    )
+    is_tree = traits_of(run.estimator, fitted=False).kind == "tree"
+    can_estimate = is_tree and data.splitter.startswith(HALVES) and not run.full_size
+    text += "; StabilityCV(full_size=True) estimates that." if can_estimate else "."
+    times_tested = np.bincount(np.concatenate([test for _, test in data.splits]))
+    if data.n_repeats == 1 and times_tested.max(initial=0) <= 1:
+        text += " Folds are not independent, so the intervals are approximate."
+    return text
+
+
+def caveats(run: Run) -> list[str]:
+    """List what a reader must know before trusting the numbers, the overlap first."""
+    return [*design_caveats(run), *learner_caveats(run)]
+
+
+def design_caveats(run: Run) -> list[str]:
+    """List the caveats that hold for any learner on these splits."""
+    if (overlap := run.data.overlap(run.alive)) == 0:
+        note = "Paired models share no training rows (overlap 0%)."
+    else:
+        note = (
+            f"Paired models share {overlap:.0%} of their training rows. This overlap "
+            "makes them look more stable than new data would: an adjusted score can "
+            "be well above 0 on pure noise. "
+        ) + (
+            "A shorter window (max_train_size) lessens it."
+            if run.data.is_time_ordered()
+            else "Disjoint halves (cv=None) avoid that."
+        )
+    return [note, interval_meaning(run)]
+
+
+def learner_caveats(run: Run) -> list[str]:
+    """List the caveats that come from the learner and its models."""
+    notes = []
+    if any(
+        key.split("__")[-1] == "previous" and value is not None
+        for key, value in run.estimator.get_params().items()
+    ):
+        notes.append(
+            "Every model is anchored on the same previous tree. Cross-validating on "
+            "rows that previous saw flatters both the score and the stability. The "
+            "honest trial is backtest_retraining."
+        )
+    if failed := len(run.models) - len(run.alive):
+        notes.append(
+            f"{failed} of the {len(run.models)} fits failed, or their models could not "
+            "predict. They are left out."
+        )
+    if run.full is None:
+        notes.append("The fit on all rows failed, so nothing is compared with it.")
+    regions = run.model_set.gather("regions")[: len(run.alive)]
+    if unsplit := sum(codes is not None and not codes.any() for codes in regions):
+        notes.append(
+            f"{unsplit} of the models put every row in one region. That is no evidence "
+            "of stability: adjusted scores count it as 0, the others as they are."
+        )
+    elif constant := sum(run.is_constant(run.models[split]) for split in run.alive):
+        notes.append(
+            f"{constant} of the models predict the same for every row. That is no "
+            "evidence of stability, however well they agree."
+        )
+    elif _one_label(run):
+        notes.append(
+            "Each model gives all rows one label, so equal labels are no evidence of "
+            "stability. rank_agreement and probability_distance compare their rates."
+        )
+    return notes
+
+
 def findings(run: Run) -> list[str]:
     """List what the run shows beyond its table."""
-    if yardstick(run) is None:
-        return []
-    return [perturbation_sentence(perturbation(run).equivalent_ratio)]
+    sentences = []
+    if table := run.full_size:
+        silent = silent_measures(run)
+        figures = [
+            f"{name} {number(value)} ({interval_text(low, high)})"
+            for name, value, low, high in zip(*table.values(), strict=True)
+            if name not in silent or len(table["measure"]) == 1
+        ]
+        sentences.append(
+            f"Estimate for the tree of all {run.data.n_rows:,} rows: "
+            f"{', '.join(figures)}. Brackets give an empirical range, not a "
+            "confidence interval."
+        )
+    if yardstick(run) is not None:
+        sentences.append(perturbation_sentence(perturbation(run).equivalent_ratio))
+    return sentences
 
 
 def yardstick(run: Run) -> int | None:

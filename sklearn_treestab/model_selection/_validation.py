@@ -28,7 +28,11 @@ from sklearn_treestab.metrics._registry import (
     get_measure,
     needs_of,
 )
-from sklearn_treestab.model_selection._refit import fit_weights, require_refittable
+from sklearn_treestab.model_selection._refit import (
+    fit_weights,
+    require_refittable,
+    scaled_clone,
+)
 from sklearn_treestab.model_selection._resampling import (
     Data,
     Run,
@@ -44,6 +48,7 @@ from sklearn_treestab.utils._estimators import (
     fit_clone,
     make_router,
     routing_enabled,
+    score_name,
     take_params,
 )
 from sklearn_treestab.utils._progress import run_tasks
@@ -119,7 +124,8 @@ def cross_validate_stability(
     return_train_score, return_estimator, return_indices : bool, default=False
         As in ``cross_validate``.
     error_score : float or "raise", default=numpy.nan
-        The score of a split whose fit fails. Its stability is NaN, with a warning.
+        The score of a split whose fit or prediction fails. Its stability is NaN, with
+        a warning.
 
     Returns
     -------
@@ -183,10 +189,13 @@ def plan_run(
     return_train_score: bool = False,
     pairs_only: bool = False,
     shared: Data | None = None,
+    scale: bool = False,
 ) -> Run:
     """Check all that can be checked before a fit, and make the splits.
 
     ``shared`` holds the splits that another learner of a comparison already has.
+    ``scale`` says that we chose the size of the resamples, not the user, so that
+    parameters that count rows must follow it.
     """
     require_refittable(estimator, fitted=False)
     if get_tags(estimator).input_tags.pairwise:
@@ -229,7 +238,11 @@ def plan_run(
         holds_out_twice=data.holds_out_twice,
     )
     several = isinstance(scoring, (dict, list, tuple, set))
+    learner, scaled = estimator, {}
+    if scale:
+        learner, scaled = scaled_clone(estimator, data.training_share())
     task = {
+        "learner": learner,
         "params": params,
         "scorer": scorer,
         "score_params": score_params,
@@ -240,7 +253,9 @@ def plan_run(
         # Go on without a tree that cannot be read, if no measure was named for it.
         "trees_optional": isinstance(measures, str) and measures == "all",
     }
-    return Run(estimator, data, chosen, check_options(measure_params, chosen), task)
+    options = check_options(measure_params, chosen)
+    name = score_name(estimator, scoring)
+    return Run(clone(estimator), data, chosen, options, name, scaled, task)
 
 
 def _route(
@@ -279,7 +294,7 @@ def refit(
     data, task = run.data, run.task
     rows = data.X, data.y, data.X_eval if data.fresh else None
     jobs: list[Any] = list(
-        zip(learners or [run.estimator] * len(data.splits), data.splits, strict=True)
+        zip(learners or [task["learner"]] * len(data.splits), data.splits, strict=True)
     )
     if learners is None:  # the longest task goes first, which keeps all workers busy
         jobs.insert(0, (run.estimator, None))

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
 from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    MetaEstimatorMixin,
+    RegressorMixin,
+    clone,
+)
+from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
@@ -73,6 +81,33 @@ def fit_model(model: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Any:
     else:
         model.fit(X, y, **params)
     return model
+
+
+def score_name(estimator: Any, scoring: Any) -> str:
+    """Return the name of the one score that ``scoring`` gives, or else "score"."""
+    while scoring is None:
+        method = getattr(type(estimator), "score", None)
+        if method in (ClassifierMixin.score, RegressorMixin.score):
+            return "accuracy" if method is ClassifierMixin.score else "r2"
+        # Pipelines and searches score as what they hold does, unless told otherwise.
+        if isinstance(estimator, Pipeline):
+            estimator = estimator.steps[-1][1]
+        elif type(estimator).__module__.startswith("sklearn") and hasattr(
+            estimator, "estimator"
+        ):
+            scoring = getattr(estimator, "scoring", None)
+            if isinstance(scoring, (dict, list, tuple, set)):
+                scoring = estimator.refit
+            estimator = estimator.estimator
+        else:
+            return "score"
+    if isinstance(scoring, str):
+        return str(scoring)
+    if made := re.match(r"make_scorer\((\w+)", repr(scoring)):
+        sign = "neg_" if "greater_is_better=False" in repr(scoring) else ""
+        return sign + made[1].removesuffix("_score")
+    name = getattr(scoring, "__name__", "")
+    return name if name.isidentifier() else "score"
 
 
 def publish(package: str) -> None:

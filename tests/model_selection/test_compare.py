@@ -3,10 +3,12 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.datasets import load_wine
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, ShuffleSplit
 
 from sklearn_treestab import StabilityCV, compare_stability
+from sklearn_treestab.metrics import get_measure_names
 from sklearn_treestab.model_selection import stability_curve
 from sklearn_treestab.utils._statistics import holm
 from tests.model_selection.common import Spy, X, Y, tree
@@ -44,8 +46,77 @@ def test_a_clear_winner_is_recommended_with_its_cost(measure):
     result = compare_stability(learners, X, Y, measure=measure)
     assert (result.best, result.tied_with_best) == ("stump", ())
     assert result.table["mean_rank"][1] < 1.5
-    assert "stump is recommended" in str(result)
     assert "random scores higher" in result.recommendation
+    assert (result.recommended, result.score_name) == ("random", "accuracy")
+    assert "random is recommended" in result.recommendation
+    lenient = compare_stability(learners, X, Y, measure=measure, tolerance=0.5)
+    assert lenient.recommended == "stump"
+    assert "stump is recommended" in str(lenient)
+    assert "random scores higher" in lenient.recommendation
+
+
+def test_the_recommendation_is_the_most_stable_within_one_standard_error():
+    learners = {depth: tree(max_depth=depth) for depth in (1, 2, 3, 4, 8)}
+    result = compare_stability(learners, *load_wine(return_X_y=True), n_repeats=4)
+    scores = np.array(
+        [e.cv_results_["test_score"] for e in result.evaluations.values()]
+    )
+    top = scores[scores.mean(axis=1).argmax()]
+    good = scores.mean(axis=1) >= top.mean() - stats.sem(top)
+    assert 1 < good.sum() < 5
+    steadiest = np.where(good, result.table["mean"], -1).argmax()
+    assert result.recommended == list(learners)[steadiest]
+
+
+@pytest.mark.parametrize(
+    "measure", [name for name in get_measure_names() if name != "generalization_bound"]
+)
+def test_a_tree_that_never_splits_wins_under_no_measure(measure):
+    learners = {"none": tree(ccp_alpha=1.0), "random": tree(splitter="random")}
+    result = compare_stability(
+        learners, X, Y, measure=measure, n_repeats=3, scoring=False
+    )
+    assert (result.best, result.recommended) == ("random", "random")
+    assert (result.no_evidence, result.tied_with_best) == (("none",), ())
+    assert "Passed over: none." in result.recommendation
+
+
+def test_a_perfect_distance_is_recommended():
+    rows = np.arange(60)[:, None] % 2
+    result = compare_stability(
+        LEARNERS, rows, rows[:, 0], measure="edit_distance", cv=3
+    )
+    assert (result.table["mean"].max(), result.recommended) == (0, "deep")
+
+
+def test_constant_labels_are_evidence_only_where_the_rates_are_measured():
+    rows = np.arange(400.0)[:, None]
+    y = np.arange(400) % np.where(rows[:, 0] < 200, 50, 4) == 0  # 2% and 25%
+    rates = tree(max_depth=1, min_samples_leaf=60)
+    learners = {"prior": DummyClassifier(), "rates": rates}
+    options = {"scoring": "roc_auc", "n_repeats": 3}
+    result = compare_stability(learners, rows, y, measure="rank_agreement", **options)
+    assert (result.best, result.no_evidence) == ("rates", ("prior",))
+    assert "roc_auc" in result.summary()
+    result = compare_stability(learners, rows, y, measure="agreement", **options)
+    assert (result.best, result.recommended) == (None, None)
+    assert "No learner is recommended" in result.summary()
+
+
+def test_row_counts_follow_the_sizes_that_we_choose(fits):
+    def leaf_sizes():
+        found = {(len(fit["y"]), fit["model"].min_samples_leaf) for fit in fits}
+        fits.clear()
+        return found
+
+    learners = {"a": Spy(min_samples_leaf=20), "b": Spy(min_samples_leaf=0.1)}
+    text = compare_stability(learners, X, Y, n_repeats=3).summary()
+    assert leaf_sizes() == {(150, 20), (75, 10), (150, 0.1), (75, 0.1)}
+    assert "a: Row counts are scaled" in text
+    compare_stability(learners, X, Y, cv=3)
+    assert leaf_sizes() == {(150, 20), (100, 20), (150, 0.1), (100, 0.1)}
+    stability_curve(learners["a"], X, Y, train_sizes=[30, 120], n_splits=3)
+    assert leaf_sizes() == {(150, 20), (30, 4), (120, 16)}
 
 
 def test_without_repetitions_the_jackknife_leaves_out_trees():
@@ -96,6 +167,7 @@ def test_twins_get_the_same_resamples_and_tie(options):
         ({"estimators": {"a": Spy(), "b": LogisticRegression()}}, "has no trees"),
         ({"test": "wilcoxon"}, "test must be"),
         ({"alpha": 5}, "alpha must"),
+        ({"tolerance": -1}, "tolerance must"),
         ({"cv": 2}, "3 or more splits"),
         ({"measure": "all"}, "Unknown measure"),
         ({"measure": "size_variation", "test": "friedman"}, "no pairs"),

@@ -20,6 +20,7 @@ from sklearn_treestab.display._plot._canvas import (
 )
 from sklearn_treestab.metrics._registry import get_measure
 from sklearn_treestab.model_selection import compare_stability, stability_curve
+from sklearn_treestab.model_selection._summary import model_size
 
 _MARKERS = "osD^vP"
 
@@ -109,7 +110,10 @@ class StabilityCurveDisplay:
             marks += ax.plot(sizes[rows], mean[rows], color=colour, marker=marker)
         legend(ax, marks, names, 2)
         unit = "Share of the data" if sizes.dtype.kind == "f" else "Rows or groups"
-        ax.set_xlabel(f"{unit} in each training set\n(larger sets also overlap more)")
+        ax.set_xlabel(
+            f"{unit} in each training set\n(larger sets also overlap more;\n"
+            "bands cover resampling error alone)"
+        )
         ax.set_ylabel(measure_label(measures[0]).replace(" (", "\n("))
         self.ax_, self.figure_ = ax, ax.figure
         return self
@@ -203,6 +207,7 @@ class ComparisonDisplay:
             kind="stable",
         )
         names, mean, low, high = (table[column][order] for column in wanted)
+        constant = np.array([name in result.no_evidence for name in names])
         leads = np.array(
             [n == result.best or n in result.tied_with_best for n in names]
         )
@@ -210,7 +215,8 @@ class ComparisonDisplay:
         marks = {}
         for label, chosen, colour, marker in (
             ("most stable, or not significantly less so", leads, BLUE, "o"),
-            ("significantly less stable", ~leads, GREY, "s"),
+            ("significantly less stable", ~leads & ~constant, GREY, "s"),
+            ("never splits, or constant: no evidence", constant, GREY, "x"),
         ):
             if chosen.any():
                 ax.hlines(rows[chosen], low[chosen], high[chosen], color=colour, lw=2)
@@ -218,11 +224,16 @@ class ComparisonDisplay:
         label_rows(ax, names)
         if "score" in table:
             side = ax.secondary_yaxis("right")
-            side.set_yticks(rows, [f"score {s:.3f}" for s in table["score"][order]])
+            scores = [f"{result.score_name} {s:.3f}" for s in table["score"][order]]
+            side.set_yticks(rows, scores)
             side.tick_params(length=0)
             side.spines["right"].set_visible(False)
         legend(ax, list(marks.values()), list(marks), 1)
-        ax.set_xlabel(measure_label(measure.name))
+        size = model_size(next(iter(result.evaluations.values()))._run)
+        ax.set_xlabel(
+            f"{measure_label(measure.name)}\nof {size};\n"
+            "bars cover resampling error alone"
+        )
         ax.locator_params(axis="x", nbins=5)
         self.ax_, self.figure_ = ax, ax.figure
         return self
