@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_treestab import (
     MostStableWithin,
+    ReplicatedEstimator,
     StabilityCV,
     as_tree,
     make_stability_scorer,
@@ -18,9 +19,10 @@ from sklearn_treestab import (
 data = load_breast_cancer(as_frame=True)
 X, y = data.data, data.target_names[data.target]
 
+tree = DecisionTreeClassifier(random_state=0)
 search = GridSearchCV(
-    DecisionTreeClassifier(random_state=0),
-    {"max_depth": [2, 3, 5, None], "min_samples_leaf": [1, 5, 20]},
+    ReplicatedEstimator(tree),
+    {"estimator__max_depth": [2, 3, 5, None], "estimator__min_samples_leaf": [1, 5, 20]},
     scoring={"accuracy": "accuracy", "stability": make_stability_scorer()},
     refit=MostStableWithin("accuracy", "stability"),
     cv=StratifiedKFold(5, shuffle=True, random_state=0),
@@ -29,15 +31,18 @@ results = search.cv_results_
 
 
 def describe(title, candidate):
-    params = results["params"][candidate]
-    tree = as_tree(clone(search.estimator).set_params(**params).fit(X, y))
+    params = {
+        name.removeprefix("estimator__"): value
+        for name, value in results["params"][candidate].items()
+    }
+    fitted = as_tree(clone(tree).set_params(**params).fit(X, y))
     return [
         title,
         ", ".join(f"{name}={value}" for name, value in params.items()),
         f"accuracy {results['mean_test_accuracy'][candidate]:.3f}, "
         f"stability {results['mean_test_stability'][candidate]:.3f}",
         "",
-        *str(tree).splitlines(),
+        *str(fitted).splitlines(),
     ]
 
 
@@ -47,7 +52,9 @@ width = max(map(len, left)) + 3
 for first, second in zip_longest(left, right, fillvalue=""):
     print(f"{first:<{width}}{second}".rstrip())
 
-evaluation = StabilityCV(search.best_estimator_).fit(X, y)
+print(f"\n{search.refit.summary(results)}")
+
+evaluation = StabilityCV(search.best_estimator_.estimator_).fit(X, y)
 print(f"\n{evaluation.summary()}\n")
 
 stability_report(evaluation).save("stability-report.html")
