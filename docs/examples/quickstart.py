@@ -22,7 +22,10 @@ X, y = data.data, data.target_names[data.target]
 tree = DecisionTreeClassifier(random_state=0)
 search = GridSearchCV(
     ReplicatedEstimator(tree),
-    {"estimator__max_depth": [2, 3, 5, None], "estimator__min_samples_leaf": [1, 5, 20]},
+    {
+        "estimator__max_depth": [2, 3, 5, None],
+        "estimator__min_samples_leaf": [1, 5, 20],
+    },
     scoring={"accuracy": "accuracy", "stability": make_stability_scorer()},
     refit=MostStableWithin("accuracy", "stability"),
     cv=StratifiedKFold(5, shuffle=True, random_state=0),

@@ -95,7 +95,8 @@ class MostStableWithin(str):
         """Find the candidates that another run of the search might as well have picked.
 
         They perform well enough, and the pick's lead over them in stability is not
-        significant: by a one-sided paired t-test over the splits, at 5%.
+        significant: by a one-sided paired t-test over the splits, at 5%, with Nadeau
+        and Bengio's correction for folds that share training rows.
 
         Parameters
         ----------
@@ -115,7 +116,9 @@ class MostStableWithin(str):
                 f"{len(scores)} for {self.stability!r}. Search with more splits."
             )
         leads = scores[:, [chosen]] - scores[:, others]
-        margin = stats.t.ppf(0.95, len(scores) - 1) * standard_errors(leads)
+        freedom = len(scores) - 1
+        errors = standard_errors(leads) * np.sqrt(1 + len(scores) / freedom)
+        margin = stats.t.ppf(0.95, freedom) * errors
         return np.array(others, dtype=np.intp)[leads.mean(axis=0) <= margin + 1e-12]
 
     def summary(self, cv_results: Mapping[str, Any]) -> str:

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GridSearchCV
 
@@ -106,12 +105,9 @@ def test_within_noise_is_a_paired_t_test(scores):
     )
     chosen = rule(table)
     leads = np.subtract(scores[chosen], scores)
-    expected = [
-        position
-        for position, lead in enumerate(leads)
-        if position != chosen
-        and (stats.ttest_1samp(lead, 0).pvalue > 0.1 if np.ptp(lead) else lead[0] == 0)
-    ]
+    # The variance of a mean of four folds is s² (1/4 + 1/3), and t(0.95, 3) is 2.3534.
+    margins = 2.3534 * np.sqrt(leads.var(axis=1, ddof=1) * 7 / 12)
+    expected = sorted(set(np.flatnonzero(leads.mean(axis=1) <= margins)) - {chosen})
     assert sorted(rule.within_noise(table)) == expected
 
 
