@@ -15,6 +15,7 @@ from sklearn_treestab.tree._predict import category_codes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
+    as_category,
     as_numbers,
     is_frame,
     is_missing,
@@ -70,11 +71,11 @@ def learn_categories(factor: Factor, used: Array | None) -> tuple[Any, ...]:
         seen = np.zeros(len(values) + 1, dtype=bool)
         seen[factor.positions if used is None else factor.positions[used]] = True
         values = [values[place] for place in np.flatnonzero(seen[:-1]).tolist()]
-        values = [plain(value) for value in values if not is_missing(value)]
+        values = [as_category(value) for value in values if not is_missing(value)]
         values.sort(
             key=lambda v: (0, v) if isinstance(v, (int, float)) else (1, str(v))
         )
-    return tuple(dict.fromkeys(_simplify(plain(value)) for value in values))
+    return tuple(dict.fromkeys(_simplify(as_category(value)) for value in values))
 
 
 def _simplify(category: Any) -> Any:
@@ -83,8 +84,7 @@ def _simplify(category: Any) -> Any:
         return int(
             category
         )  # missing values, or an ensemble, turn integer codes into floats
-    # Other values are found again by their text.
-    return category if isinstance(category, (str, int, float)) else str(category)
+    return category
 
 
 def encode_categories(factor: Factor, categories: tuple[Any, ...]) -> Array:

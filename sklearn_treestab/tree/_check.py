@@ -6,21 +6,22 @@ it does so rightly. The rows at hand can.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.tree._nodes import NO_ROUTE, Nodes
-from sklearn_treestab.tree._predict import locate_columns, route
+from sklearn_treestab.tree._exceptions import NoRouteError
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._predict import locate_columns, walk
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
+    as_category,
     as_table,
     column,
     is_missing,
     missing_mask,
     numeric_column,
-    plain,
 )
 
 #: How far float32 arithmetic can move a threshold, relative to a column's size: a few
@@ -28,109 +29,127 @@ from sklearn_treestab.utils._dataframes import (
 _ROUNDING = 2.0**-20
 
 
-@dataclass
-class Mismatch(Exception):
-    """A split sends rows elsewhere than the model does."""
-
-    #: The position of the split; None if the tree cannot read the rows at all.
-    node: int | None
-    what: str
-
-
 def reconcile(nodes: Nodes, X: Any, reached: Array, every_row: bool) -> Nodes:
     """Return the tree, once each row of ``X`` gets to its position in ``reached``.
 
-    Which side a row right on a threshold takes depends on the precision in which the
-    model computes, and so on the types of the rows. That much is learned from them.
-    Rows that the tree gives no route are a mismatch only with ``every_row``.
+    The side of a row right on a threshold, and whether a null arrives as None or as
+    NaN, depend on how each step converts the rows. That much is learned from them.
+    Any other difference is a :class:`NoRouteError`, and so with ``every_row`` is a
+    row for which the tree does not claim to know the way.
     """
     table = as_table(X)
     mended: set[int] = set()
-    while faults := _faults(nodes, table, reached):
+    while True:
+        try:
+            nodes, ends = walk(nodes, table)
+        except ValueError as error:
+            raise NoRouteError(str(error), getattr(error, "node", None)) from error
+        faults = _faults(nodes, ends, reached)
+        if not faults:
+            break
         for node, rows in faults.items():
-            better = None if node in mended else _mended(nodes, node, table, reached)
+            mend = (
+                _mend_missing if _are_missing(nodes, node, table, rows) else _mend_bound
+            )
+            better = None if node in mended else mend(nodes, node, table, reached)
             if better is None:
-                raise Mismatch(node, _describe(nodes, node, table, rows))
+                raise NoRouteError(_describe(nodes, node, table, rows), node)
             nodes = better
         mended.update(faults)
-    if every_row:
-        _require_routes(nodes, table, reached)
+    if every_row and ends.max() >= len(nodes):
+        node = int(ends.max() % len(nodes))
+        raise NoRouteError(
+            f"Where a missing value in column {_name(nodes, node)!r} goes depends on "
+            "the row's other columns, so no rule describes the rows of a leaf.",
+            node,
+        )
     return nodes
 
 
-def _faults(nodes: Nodes, table: Any, reached: Array) -> dict[int, Array]:
+def _faults(nodes: Nodes, ends: Array, reached: Array) -> dict[int, Array]:
     """Group the rows that go astray by the split where they do."""
-    total = replace(
-        nodes, missing=np.maximum(nodes.missing, 0), unseen=np.maximum(nodes.unseen, 0)
-    )
-    try:
-        ours = route(total, table)
-    except ValueError as error:
-        raise Mismatch(None, str(error)) from error
-    rows = np.flatnonzero(ours != reached)
-    forks, theirs = ours[rows], reached[rows]
+    rows = np.flatnonzero(ends != reached)
+    if not len(rows):
+        return {}
+    stops, theirs = ends[rows] % len(nodes), reached[rows]
+    forks = stops.copy()
     while (below := (theirs < forks) | (theirs >= nodes.ends[forks])).any():
         forks[below] = nodes.parent[forks[below]]
-    faults = {}
-    for node in np.unique(forks).tolist():
-        astray = rows[forks == node]
-        astray = astray[~_without_route(nodes, node, table, astray)]
-        if len(astray):
-            faults[node] = astray
-    return faults
+    # A row that stops on its model's path, for want of a route, has not gone astray.
+    rows, forks = rows[forks != stops], forks[forks != stops]
+    return {node: rows[forks == node] for node in np.unique(forks).tolist()}
+
+
+def _name(nodes: Nodes, node: int) -> str:
+    return nodes.feature_names[nodes.feature[node]]
 
 
 def _position(nodes: Nodes, node: int, table: Any) -> int:
     return locate_columns(nodes, table, [nodes.feature[node]])[0]
 
 
-def _rows_below(nodes: Nodes, node: int, reached: Array) -> Array:
-    return np.flatnonzero((reached >= node) & (reached < nodes.ends[node]))
+def _are_missing(nodes: Nodes, node: int, table: Any, rows: Array) -> bool:
+    return bool(missing_mask(column(table, _position(nodes, node, table))[rows]).all())
 
 
-def _without_route(nodes: Nodes, node: int, table: Any, rows: Array) -> Array:
-    """Mark the rows for which a split does not claim to know the way."""
-    if nodes.missing[node] != NO_ROUTE:
-        return np.zeros(len(rows), dtype=bool)
+def _sides(nodes: Nodes, node: int, reached: Array) -> tuple[Array, Array]:
+    """Return the rows that the model sends through a split, and their branches."""
+    rows = np.flatnonzero((reached >= node) & (reached < nodes.ends[node]))
+    return rows, np.searchsorted(nodes.children(node), reached[rows], "right") - 1
+
+
+def _mend_missing(nodes: Nodes, node: int, table: Any, reached: Array) -> Nodes | None:
+    """Take the route of the other kind of missing value, if the rows all do."""
+    own = nodes.exceptions.get(node, {})
+    rows, branches = _sides(nodes, node, reached)
     values = column(table, _position(nodes, node, table))[rows]
-    return missing_mask(values) | (values == nodes.sentinel[node])
+    taken = set(branches[missing_mask(values)].tolist())
+    if len(taken) > 1 or not taken <= {own.get("nan"), own.get("none")}:
+        return None
+    return _learned(nodes, node, "missing", taken.pop(), ("nan", "none", "usual"))
 
 
-def _require_routes(nodes: Nodes, table: Any, reached: Array) -> None:
-    for node in nodes.splits[nodes.missing[nodes.splits] == NO_ROUTE].tolist():
-        if _without_route(nodes, node, table, _rows_below(nodes, node, reached)).any():
-            name = nodes.feature_names[nodes.feature[node]]
-            raise Mismatch(
-                node,
-                f"Where a missing value in column {name!r} goes depends on the row's "
-                "other columns, so no rule describes the rows of a leaf.",
-            )
-
-
-def _mended(nodes: Nodes, node: int, table: Any, reached: Array) -> Nodes | None:
+def _mend_bound(nodes: Nodes, node: int, table: Any, reached: Array) -> Nodes | None:
     """Move a threshold past the rows that only rounding puts on its other side."""
     if node in nodes.branches or not np.isfinite(old := nodes.bound[node]):
         return None
-    rows = _rows_below(nodes, node, reached)
-    values = numeric_column(table, _position(nodes, node, table), "")
+    rows, branches = _sides(nodes, node, reached)
+    values = numeric_column(table, _position(nodes, node, table), _name(nodes, node))
     size = abs(old) + np.abs(values[np.isfinite(values)]).sum() / len(values)
-    values, right = values[rows], reached[rows] >= nodes.children(node)[1]
-    known = ~np.isnan(values) & (values != nodes.sentinel[node])
-    low = values[known & ~right].max(initial=-np.inf)
-    high = np.nextafter(values[known & right].min(initial=np.inf), -np.inf)
+    values, (first, last) = values[rows], nodes.sentinel_range[node]
+    known = ~np.isnan(values) & ~((values >= first) & (values <= last))
+    low = values[known & (branches == 0)].max(initial=-np.inf)
+    high = np.nextafter(values[known & (branches == 1)].min(initial=np.inf), -np.inf)
     new = min(max(old, low), high)
     if low > high or not 0 < abs(new - old) <= _ROUNDING * size:
         return None
-    bound = nodes.bound.copy()
-    bound[node] = new
-    return replace(nodes, bound=bound)
+    return _learned(nodes, node, "bound", new, ("bound",))
+
+
+def _learned(
+    nodes: Nodes, node: int, name: str, value: float, replaces: tuple[str, ...]
+) -> Nodes:
+    """Set one entry of one array, and drop the exceptions that it ``replaces``."""
+
+    def without(record: Any) -> dict[str, Any]:
+        return {key: entry for key, entry in record.items() if key not in replaces}
+
+    array = getattr(nodes, name).copy()
+    array[node] = value
+    own = without(nodes.exceptions.get(node, {}))
+    if "forms" in own:
+        own["forms"] = {form: without(one) for form, one in own["forms"].items()}
+    others = {at: one for at, one in nodes.exceptions.items() if at != node}
+    return replace(
+        nodes, exceptions=others | ({node: own} if own else {}), **{name: array}
+    )
 
 
 def _describe(nodes: Nodes, node: int, table: Any, rows: Array) -> str:
     value = column(table, _position(nodes, node, table))[rows[0]]
-    shown = "a missing value" if is_missing(value) else f"the value {plain(value)!r}"
+    shown = "a missing value" if is_missing(value) else repr(as_category(value))
     return (
-        f"A split on column {nodes.feature_names[nodes.feature[node]]!r} would send "
-        f"{len(rows)} of the {table.shape[0]} rows of X the wrong way, first row "
-        f"{rows[0]}, which has {shown}."
+        f"A split on column {_name(nodes, node)!r} would send {len(rows)} of the "
+        f"{table.shape[0]} rows of X the wrong way, first row {rows[0]}, which has "
+        f"{shown}."
     )

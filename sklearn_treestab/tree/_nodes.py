@@ -28,7 +28,7 @@ _OF_ANY_NODE = (
 #: What JSON format 1 lacks. Two trees are compared on these only if both hold them.
 _OPTIONAL = (*_OF_ANY_NODE[3:], "decision_threshold")
 #: What tells how a tree came about, and not what it is.
-_NOT_COMPARED = ("features_with_missing", "learner", "next_id", "gains")
+_NOT_COMPARED = ("features_with_missing", "learner", "next_id", "gains", "exceptions")
 
 
 @dataclass(eq=False)
@@ -99,6 +99,8 @@ class Nodes:
     next_id: int = 0
     #: For each split that has a record, its gain in each past period.
     gains: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
+    #: For some splits, routes that depend on the rows' types; see ``_exceptions.py``.
+    exceptions: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.next_id = max(self.next_id, int(self.ids.max()) + 1)
@@ -184,6 +186,22 @@ class Nodes:
         """The nodes that are not leaves."""
         return np.flatnonzero(self.feature != LEAF)
 
+    @cached_property
+    def sentinel_branch(self) -> Array:
+        """The branch of each split's sentinel; as a rule that of missing values."""
+        return self._excepted("sentinel_branch", self.missing.copy())
+
+    @cached_property
+    def sentinel_range(self) -> Array:
+        """The least and the greatest number that a split rounds to its sentinel."""
+        return self._excepted("sentinel_range", np.column_stack([self.sentinel] * 2))
+
+    def _excepted(self, key: str, values: Array) -> Array:
+        for node, own in self.exceptions.items():
+            if own.get(key) is not None:
+                values[node] = own[key]
+        return values
+
     def children(self, node: int) -> Array:
         """Return a node's children in order."""
         return self.child_list[self.child_start[node] : self.child_start[node + 1]]
@@ -222,7 +240,7 @@ class Nodes:
         for name in _OF_ANY_NODE:
             if (array := getattr(self, name)) is not None:
                 arrays[name] = array[kept]
-        for name in ("branches", "gains"):
+        for name in ("branches", "gains", "exceptions"):
             entries = getattr(self, name).items()
             arrays[name] = {int(places[at]): one for at, one in entries if splits[at]}
         # LightGBM counts its splits and its leaves apart, so their ids can collide.
@@ -363,6 +381,14 @@ def float32_bounds(threshold: Array) -> tuple[Array, Array]:
         bound = np.where(rounds_down, middle, np.nextafter(middle, -np.inf))
     usable = np.isfinite(spacing)
     return np.where(usable, bound, threshold), np.where(usable, spacing, 0.0)
+
+
+def float32_range(number: float) -> tuple[float, float]:
+    """Return the least and the greatest float64 with the same float32 as ``number``."""
+    with np.errstate(over="ignore"):
+        single = np.float32([-number, number]).astype(np.float64)
+    low, high = float32_bounds(single)[0].tolist()
+    return -low, high
 
 
 def top_of(nodes: Nodes, max_depth: int | None) -> Nodes:

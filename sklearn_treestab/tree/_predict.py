@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import datetime, timezone
+from decimal import Decimal
+from functools import partial
 from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,14 +17,18 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_treestab.tree import _traversal
+from sklearn_treestab.tree._exceptions import NoRouteError, for_rows
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._dataframes import (
+    as_category,
     as_numbers,
     as_table,
     column_names,
     is_missing,
+    numeric_column,
+    plain,
     read_column,
 )
 from sklearn_treestab.utils._labels import as_factor
@@ -31,6 +39,8 @@ DEFAULT_NAME = re.compile(r"x(0|[1-9][0-9]{0,17})")
 _CELLS_AT_ONCE = 2**23
 #: Rows that may reach every leaf are followed in blocks of this many paths.
 _PATHS_AT_ONCE = 2**22
+#: Stands for a 0 that a sparse matrix stores, where one that it leaves out is missing.
+_STORED_ZERO = math.ulp(0.0)
 #: The types that the kernel reads as they are.
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
@@ -39,7 +49,7 @@ def locate_columns(nodes: Nodes, table: Any, features: Sequence[int]) -> list[in
     """Find features among the columns: by name if both have names, else by place."""
     wanted = [nodes.feature_names[feature] for feature in features]
     names = column_names(table)
-    if names is not None:
+    if names is not None and (nodes.named or not _is_default_layout(nodes, names)):
         if not set(wanted) <= set(names):  # LightGBM stores spaces as underscores
             names = [
                 name if name in wanted else name.replace(" ", "_") for name in names
@@ -76,12 +86,19 @@ def locate_columns(nodes: Nodes, table: Any, features: Sequence[int]) -> list[in
     return positions
 
 
+def _is_default_layout(nodes: Nodes, names: list[str]) -> bool:
+    """Say whether a tree without names must read these columns by place.
+
+    Its x1 is the second column, whatever the user calls that. Only a frame that drops
+    some of the default names, or adds others to all of them, is read by name.
+    """
+    given, own = set(names), set(nodes.feature_names)
+    return nodes.complete and not (given < own or given > own)
+
+
 def route(nodes: Nodes, X: Any) -> Array:
     """Return the position, in preorder, of the leaf that each row reaches."""
-    router = router_of(nodes)
-    ends = np.concatenate(
-        [router.descend(*block) for block in _encoded_blocks(router, nodes, X)]
-    )
+    nodes, ends = walk(nodes, as_table(X))
     if ends.max() >= len(nodes):
         is_unseen, node = divmod(ends[np.argmax(ends >= len(nodes))], len(nodes))
         what = "an unseen category" if is_unseen > 1 else "a missing value"
@@ -91,6 +108,45 @@ def route(nodes: Nodes, X: Any) -> Array:
             "rows, or route them with leaf_ids(model, X)."
         )
     return ends
+
+
+def walk(nodes: Nodes, table: Any) -> tuple[Nodes, Array]:
+    """Return the tree as it holds for a table, and ``Router.descend``'s end of each row."""
+    if nodes.exceptions:
+        require_rows(table)
+        nodes = for_rows(nodes, table, partial(locate_columns, nodes, table))
+    router = router_of(nodes)
+    ends = np.concatenate(
+        [router.descend(*block) for block in _encoded_blocks(router, nodes, table)]
+    )
+    _require_domains(nodes, table, ends % len(nodes) if nodes.exceptions else ends)
+    return nodes, ends
+
+
+def _require_domains(nodes: Nodes, table: Any, ends: Array) -> None:
+    """Refuse the numbers that a function turns into NaN, which no rule describes."""
+    outside: dict[tuple[int, float], Array] = {}
+    for node, own in nodes.exceptions.items():
+        if (floor := own.get("floor")) is None:
+            continue
+        feature = int(nodes.feature[node])
+        name = nodes.feature_names[feature]
+        if (feature, floor) not in outside:
+            values = numeric_column(
+                table, locate_columns(nodes, table, [feature])[0], name
+            )
+            low, high = nodes.sentinel_range[node]
+            outside[feature, floor] = ends[
+                (values < floor) & ~((values >= low) & (values <= high))
+            ]
+        reached = outside[feature, floor]
+        if ((reached >= node) & (reached < nodes.ends[node])).any():
+            raise NoRouteError(
+                f"Column {name!r} of X has values below {floor:g}, which a function in "
+                "the model's pipeline turns into NaN. Clip or drop those rows, or "
+                "route them with leaf_ids(model, X).",
+                node,
+            )
 
 
 def blend(nodes: Nodes, X: Any, outputs: Array) -> Array:
@@ -139,14 +195,26 @@ def category_codes(values: Array, codes: dict[Any, int]) -> Array:
     Files store categories as text, so the number 2 also finds the category "2".
     """
 
+    # Beside a missing value or another column, integers may have become floats.
+    are_floats = all(isinstance(category, float) for category in codes)
+
     def look_up(value: Any) -> float:
         if is_missing(value):
             return np.nan
-        if value in codes:
-            return codes[value]
-        whole = isinstance(value, float) and value.is_integer()
-        text = str(int(value)) if whole else str(value)
-        return codes.get(text, codes.get(str(value), len(codes)))
+        category = as_category(value)
+        if category in codes:
+            return codes[category]
+        spellings = [str(plain(value)), plain(value)]
+        if isinstance(category, float) and category.is_integer():
+            spellings.insert(0, str(int(category)))
+        elif are_floats and isinstance(value, (int, Decimal)):
+            spellings.append(float(value))
+        elif getattr(value, "tzinfo", None) and isinstance(value, datetime):
+            # polars hands NumPy its times in UTC, without their zone.
+            spellings.append(
+                as_category(value.astimezone(timezone.utc).replace(tzinfo=None))
+            )
+        return next((codes[one] for one in spellings if one in codes), len(codes))
 
     return np.fromiter(map(look_up, values.tolist()), np.float64, len(values))
 
@@ -174,7 +242,7 @@ class Router:
             for category in chain.from_iterable(groups):
                 codes.setdefault(category, len(codes))
 
-        sizes = np.where(nodes.feature == LEAF, 0, 3)
+        sizes = np.where(nodes.feature == LEAF, 0, 4)
         for node in nodes.branches:
             sizes[node] = len(self.codes[int(self.slot[node])]) + 2
         self.starts = np.cumsum(sizes) - sizes
@@ -184,6 +252,9 @@ class Router:
         branch = np.where(stop_at_unknown, NO_ROUTE, unknown)
         is_side = (step > 0) & ~np.isnan(nodes.threshold[owner])
         branch[is_side] = step[is_side] - 1
+        is_marked = is_side & (step == 3)
+        marked = nodes.sentinel_branch[owner[is_marked]]
+        branch[is_marked] = NO_ROUTE if stop_at_unknown else marked
         entries, taken = [], []
         for node, groups in nodes.branches.items():
             codes, start = self.codes[int(self.slot[node])], int(self.starts[node]) + 1
@@ -195,10 +266,19 @@ class Router:
         self.as_target = np.arange(count)
         self.as_target[nodes.leaves] = ~nodes.leaves
         children = nodes.child_list[nodes.child_start[owner] + np.maximum(branch, 0)]
-        stops = ~(owner + count * np.where(step == 0, 1, 2))
+        stops = ~(owner + count * np.where((step == 0) | is_marked, 1, 2))
         self.targets = np.where(branch == NO_ROUTE, stops, self.as_target[children])
         bounds = np.where(np.isnan(nodes.threshold), np.nan, nodes.bound)
-        self.limits = np.column_stack([bounds, nodes.sentinel]).ravel()
+        ranges = np.where(np.isnan(bounds)[:, np.newaxis], np.nan, nodes.sentinel_range)
+        self.limits = np.column_stack([bounds, ranges]).ravel()
+        #: Whether the splits' own sentinels route what a sparse matrix leaves out.
+        self.marks_zeros = nodes.sparse_missing and (
+            (nodes.sentinel == 0).any()
+            or any(
+                "sparse float64" in own.get("forms", ())
+                for own in nodes.exceptions.values()
+            )
+        )
 
     def layout(self, columns: Any) -> Array:
         """Tell the kernel which column of the values holds each slot."""
@@ -273,8 +353,11 @@ def _slots(router: Router, nodes: Nodes, table: Any, positions: list[int]) -> Ar
         else:
             values[slot] = as_numbers(entries, name)
         if nodes.sparse_missing and sparse.issparse(table):
-            left_out = np.ones(table.shape[0], dtype=bool)
+            stored = np.zeros(table.shape[0], dtype=bool)
             start, stop = table.indptr[position : position + 2]
-            left_out[table.indices[start:stop]] = False
-            values[slot, left_out] = np.nan
+            stored[table.indices[start:stop]] = True
+            if slot in router.codes or not router.marks_zeros:
+                values[slot, ~stored] = np.nan
+            else:
+                values[slot, stored & (values[slot] == 0)] = _STORED_ZERO
     return values.T

@@ -2,9 +2,9 @@
 """Kernel: the one loop that sends rows down a tree; the ``.pxd`` file holds the types.
 
 A split owns a stretch of ``targets``: first where a missing value goes, and then where
-each side of its threshold or each category code does. A target is the next split, or
-a negative number that ends the walk. ``Router`` builds the tables, so no index is
-checked here.
+each side of its threshold and its sentinel do, or each category code. A target is the
+next split, or a negative number that ends the walk. ``Router`` builds the tables, so
+no index is checked here.
 """
 
 from typing import Any
@@ -22,8 +22,8 @@ def descend(
     """Move each of ``rows`` from its node in ``at`` to its end, in place.
 
     Each node has two entries in ``layout``, its column of ``values`` and its start in
-    ``targets``, and two in ``limits``: its bound (NaN for categories) and its mark
-    for missing.
+    ``targets``, and three in ``limits``: its bound (NaN for categories) and the two
+    ends of its sentinel's range.
     """
     active = np.empty(BLOCK, np.intp)
     for block in range((len(rows) + BLOCK - 1) // BLOCK):
@@ -36,9 +36,11 @@ def descend(
             for place in range(count):
                 walk = active[place]
                 node = at[walk]
-                value, bound = values[rows[walk], layout[2 * node]], limits[2 * node]
-                if value != value or value == limits[2 * node + 1]:
+                value, bound = values[rows[walk], layout[2 * node]], limits[3 * node]
+                if value != value:
                     step = 0
+                elif value >= limits[3 * node + 1] and value <= limits[3 * node + 2]:
+                    step = 3
                 elif bound != bound:
                     step = int(value)
                     step += 1

@@ -8,10 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 
-from sklearn_treestab.tree._check import Mismatch, reconcile
+from sklearn_treestab.tree._check import reconcile
 from sklearn_treestab.tree._decisions import DECISION_WRAPPERS, with_decisions
+from sklearn_treestab.tree._exceptions import NoRouteError
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._pipeline._rewrite import step_name
 from sklearn_treestab.tree._pipeline._trace import (
@@ -225,11 +227,11 @@ class ModelView:
         rows = self._host._rows if steps else self._host._core_rows
         try:
             return reconcile(nodes, rows, reached, every_row)
-        except Mismatch as mismatch:
+        except NoRouteError as mismatch:
             culprit = self._culprit(mismatch.node, steps, reached, every_row)
             raise MisreadTreeError(
                 f"The tree of {self._host.name} cannot be read exactly through "
-                f"{culprit}. {mismatch.what} Its rules and structure would mislead, so "
+                f"{culprit}. {mismatch} Its rules and structure would mislead, so "
                 "they are refused. Region and prediction measures and leaf_ids still "
                 "work."
             ) from None
@@ -242,7 +244,7 @@ class ModelView:
         for _, step in steps:
             inputs.append(step.transform(inputs[-1]))
         start = len(steps)
-        with suppress(Mismatch, UnreadableTreeError):
+        with suppress(NoRouteError, UnreadableTreeError):
             while start:
                 traced = trace_back(inner, steps[start:])
                 reconcile(traced, inputs[start], reached, every_row)
@@ -288,7 +290,11 @@ class ModelView:
         if not splits_only and self.parts.target_steps:
             values = self.parts.restore_target(nodes.value.copy())
             nodes = replace(nodes, value=np.array(values, dtype=np.float64))
-        return trace_back(nodes, self.parts.steps)
+        # A rule must say that 0 goes with the missing values, if it does in these rows.
+        skips_zeros = nodes.sparse_missing and np.isnan(nodes.sentinel).all()
+        if self.parts.steps or (skips_zeros and sparse.issparse(self.X)):
+            return trace_back(nodes, self.parts.steps)
+        return nodes
 
 
 class _MemberView(ModelView):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import datetime, timedelta, timezone
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -78,7 +79,14 @@ def select_columns(X: Any, names: list[str]) -> Any:
     places = {name: place for place, name in enumerate(given)}
     if given == names or len(places) < len(given) or not places.keys() >= set(names):
         return X
-    return nw.from_native(X)[:, [places[name] for name in names]].to_native()
+    return take_columns(X, [places[name] for name in names])
+
+
+def take_columns(frame: Any, positions: list[int]) -> Any:
+    """Pick a dataframe's columns by position."""
+    if hasattr(frame, "iloc"):  # narwhals refuses a frame that repeats any name
+        return frame.iloc[:, positions]
+    return nw.from_native(frame, eager_only=True)[:, positions].to_native()
 
 
 def default_names(n_features: int) -> tuple[str, ...]:
@@ -205,6 +213,39 @@ def columns_with_missing(X: Any) -> frozenset[int]:
 def plain(value: Any) -> Any:
     """Turn a NumPy scalar into the Python one."""
     return value.item() if isinstance(value, np.generic) else value
+
+
+def as_category(value: Any) -> Any:
+    """Return a category as a string or a number, which is all that a tree stores.
+
+    Equal dates and durations get the same text, whatever their type and their unit.
+    """
+    if isinstance(value, np.datetime64):
+        exact = value.astype("datetime64[us]")
+        if exact != value:
+            return str(value).replace("T", " ")
+        value = exact.item()
+    if isinstance(value, datetime):
+        value = value.astimezone(timezone.utc) if value.tzinfo else value
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, np.timedelta64):
+        return _duration(int(value.astype("timedelta64[ns]").astype(np.int64)))
+    if isinstance(value, timedelta):
+        whole = value // timedelta(microseconds=1)
+        return _duration(1000 * whole + getattr(value, "nanoseconds", 0))
+    value = plain(value)
+    return value if isinstance(value, (str, int, float)) else str(value)
+
+
+def _duration(nanoseconds: int) -> str:
+    seconds, rest = divmod(abs(nanoseconds), 10**9)
+    days, seconds = divmod(seconds, 86_400)
+    parts = [f"{days} day{'s' * (days != 1)}"] if days else []
+    if seconds or rest or not days:
+        parts.append(
+            str(timedelta(seconds=seconds)) + f".{rest:09}".rstrip("0.") * bool(rest)
+        )
+    return "-" * (nanoseconds < 0) + " ".join(parts)
 
 
 def writable(X: Any) -> Any:

@@ -53,7 +53,10 @@ def as_factor(values: Array | Factor, what: str) -> Factor:
             f"{what} cannot be read ({error}): each entry of the argument must be a "
             "string, a boolean or a number."
         ) from error
-    return Factor(distinct.tolist(), codes)
+    # As plain values, times in nanoseconds would become integers.
+    return Factor(
+        list(distinct) if values.dtype.kind in "mM" else distinct.tolist(), codes
+    )
 
 
 def id_array(values: Any) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections import defaultdict
 from typing import Any
 
@@ -11,11 +12,13 @@ from scipy import sparse
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-from sklearn_treestab.tree._nodes import NO_ROUTE
+from sklearn_treestab.tree._exceptions import Form
+from sklearn_treestab.tree._nodes import NO_ROUTE, float32_range
 from sklearn_treestab.tree._pipeline._monotone import plain_copy
-from sklearn_treestab.tree._pipeline._rewrite import Split, untraceable
+from sklearn_treestab.tree._pipeline._rewrite import Mark, Split, untraceable
 from sklearn_treestab.tree._readers._sklearn import input_names
-from sklearn_treestab.utils._dataframes import is_missing, plain
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import as_category, is_missing, plain
 
 ENCODERS = (OneHotEncoder, OrdinalEncoder, TargetEncoder)
 
@@ -29,37 +32,66 @@ def through_encoder(name: str, step: Any, splits: list[Split]) -> None:
     sources = [int(out.split("_")[0]) for out in encoder.get_feature_names_out(tags)]
     by_source = defaultdict(list)
     for split in splits:
+        split.leave_out_zeros()
         by_source[sources[split.column]].append(split)
 
     for source, group in by_source.items():
-        categories = [plain(category) for category in encoder.categories_[source]]
-        encoded = _encode_categories(encoder, source)
+        known = step.categories_[source]
+        categories = [one if is_missing(one) else as_category(one) for one in known]
+        encoded = _encode_categories(encoder, step.categories_, source)
         for split in group:
-            outputs = encoded[:, [split.column]]
-            outputs = outputs.toarray() if sparse.issparse(outputs) else outputs
-            taken = [split.branch_of(value) for value in outputs.ravel().tolist()]
+            outputs, inverse = np.unique(
+                _column(encoded, split.column), return_inverse=True
+            )
+            taken = np.array([split.branch_of(one) for one in outputs.tolist()])[
+                inverse
+            ].tolist()
             unseen = _unseen_branch(encoder, source, split, taken)
             branches: list[list[Any]] = [[] for _ in split.branches or (0, 1)]
-            missing = set()
+            missing = {}
             for category, branch in zip(categories, taken, strict=True):
-                if is_missing(category):
-                    missing.add(branch)
+                if category is None or (
+                    not isinstance(category, str) and is_missing(category)
+                ):
+                    missing[category is None] = branch
                 elif branch != NO_ROUTE:
                     branches[branch].append(category)
-            if len(missing) > 1:
+            if len(set(missing.values())) > 1:
                 raise untraceable(name, step, "it tells None from NaN; use one of them")
             split.divide_into(tuple(map(tuple, branches)), unseen)
-            split.column, split.has_missing = source, bool(missing)
-            split.missing = missing.pop() if missing else unseen
+            split.column, split.has_missing, split.pool = source, bool(missing), None
+            split.missing, split.none = (
+                missing.get(key, unseen) for key in (False, True)
+            )
+            split.expects_none = list(missing) == [True]
 
 
-def _encode_categories(encoder: Any, source: int) -> Any:
-    """Transform one row per category of a column, with other columns held still."""
-    shape = len(encoder.categories_[source]), encoder.n_features_in_
-    probe = np.empty(shape, dtype=object)
-    for position, categories in enumerate(encoder.categories_):
-        probe[:, position] = categories if position == source else categories[0]
-    encoded = encoder.transform(probe)
+def _column(encoded: Any, position: int) -> Array:
+    if not sparse.issparse(encoded):
+        return encoded[:, position]
+    stored = slice(*encoded.indptr[position : position + 2])
+    values = np.zeros(encoded.shape[0], dtype=encoded.dtype)
+    values[encoded.indices[stored]] = encoded.data[stored]
+    return values
+
+
+def _encode_categories(encoder: Any, categories: list[Array], source: int) -> Any:
+    """Transform one row per category of a column, with other columns held still.
+
+    Codes stand in for the categories, since one array cannot hold those of all columns
+    unchanged. Dates stand for themselves: not every release finds NaT among them.
+    """
+    known = categories[source]
+    is_time = known.dtype.kind in "mM"
+    dtype = known.dtype if is_time else np.intp
+    encoder.categories_ = [np.arange(len(one)).astype(dtype) for one in categories]
+    if is_time:
+        encoder.categories_[source] = known
+    probe = np.zeros((len(known), len(categories)), dtype=dtype)
+    probe[:, source] = encoder.categories_[source]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Found unknown categories")
+        encoded = encoder.transform(probe)
     return encoded.tocsc() if sparse.issparse(encoded) else encoded
 
 
@@ -74,7 +106,7 @@ def _unseen_branch(encoder: Any, source: int, split: Split, taken: list[int]) ->
     rare = getattr(encoder, "infrequent_categories_", None)
     pooled = encoder.handle_unknown in ("infrequent_if_exist", "warn")
     if pooled and rare is not None and rare[source] is not None:
-        return taken[list(encoder.categories_[source]).index(rare[source][0])]
+        return taken[np.argmax(np.isin(encoder.categories_[source], rare[source]))]
     return split.branch_of(0.0)
 
 
@@ -83,7 +115,14 @@ def is_imputer(step: Any) -> bool:
     return type(step).__module__.startswith("sklearn.impute.")
 
 
-def through_imputer(name: str, step: Any, splits: list[Split]) -> None:
+def keeps_types(imputer: Any) -> bool:
+    """Say whether an imputer reads its input as it is, and not as floats."""
+    strategy = imputer.strategy if isinstance(imputer, SimpleImputer) else None
+    is_indicator = isinstance(imputer, MissingIndicator)
+    return is_indicator or strategy in ("most_frequent", "constant")
+
+
+def through_imputer(name: str, step: Any, splits: list[Split], form: Form) -> None:
     """Send missing values where their replacement goes.
 
     Where the replacement depends on the other columns, they get no route.
@@ -93,43 +132,75 @@ def through_imputer(name: str, step: Any, splits: list[Split]) -> None:
     outputs = step.get_feature_names_out()
     positions = {column: place for place, column in enumerate(input_names(step)[0])}
     kept = [positions[column] for column in outputs[: len(outputs) - len(flagged)]]
-    marker = plain(step.missing_values)
 
     for split in splits:
-        if split.column < len(kept):
+        filled = NO_ROUTE
+        if split.column >= len(kept):
+            split.column = flagged[split.column - len(kept)]
+            filled = _through_flag(step, split)
+        else:
             split.column = kept[split.column]
-            missing = NO_ROUTE
             if isinstance(step, SimpleImputer):
-                missing = split.branch_of(step.statistics_[split.column])
-        else:
-            split.column, split.is_flag = flagged[split.column - len(kept)], True
-            present, missing = split.branch_of(0), split.branch_of(1)
-            if present == 0 and not isinstance(marker, str) and not _holds_text(step):
-                split.set_threshold(math.inf)
-            else:
-                split.divide_into(((), ()), unseen=present)
-        if not math.isnan(split.sentinel) and (
-            missing != split.missing or not is_missing(marker)
-        ):
-            raise untraceable(name, step, "a later step has another mark for missing")
-        if is_missing(marker):
-            split.missing, split.has_missing = missing, missing != NO_ROUTE
-        elif split.branches is None and not isinstance(marker, str):
-            split.missing, split.sentinel = missing, float(marker)
-        elif split.branches is None or missing == NO_ROUTE:
-            raise untraceable(name, step, f"it takes {marker!r} for a missing number")
-        else:
-            split.branches = tuple(
-                tuple(category for category in group if category != marker)
-                + ((marker,) if branch == missing else ())
-                for branch, group in enumerate(split.branches)
-            )
+                fill = step.statistics_[split.column]
+                is_rounded = form.dtype == "float32" and isinstance(fill, float)
+                filled = split.branch_of(np.float32(fill) if is_rounded else fill)
+        _send_marker(name, step, split, filled, form)
+        if not keeps_types(step):
+            split.none, split.expects_none = split.missing, False
+        split.pool = np.arange(step.n_features_in_)
+
+
+def _through_flag(step: Any, split: Split) -> int:
+    """Send all values where an indicator's 0 goes, and return the branch of its 1."""
+    split.leave_out_zeros()
+    present, flagged = split.branch_of(0), split.branch_of(1)
+    if (
+        present == 0
+        and not isinstance(step.missing_values, str)
+        and not _holds_text(step)
+    ):
+        split.set_threshold(math.inf)
+    else:
+        split.divide_into(((), ()), unseen=present)
+    split.missing = split.none = present
+    split.is_flag, split.expects_none = True, False
+    return flagged
+
+
+def _send_marker(name: str, step: Any, split: Split, branch: int, form: Form) -> None:
+    """Send what the imputer takes for missing to ``branch``."""
+    marker = plain(step.missing_values)
+    if is_missing(marker):
+        # NaN matches only NaN, None only None, and pandas' NA both.
+        if marker is not None:
+            split.missing = branch
+        if not isinstance(marker, float):
+            split.none = branch
+        split.expects_none |= marker is None
+        split.has_missing = branch != NO_ROUTE
+    elif split.branches is None and not isinstance(marker, str):
+        low = high = value = float(marker)
+        if form.dtype == "float32" and (np.float32([value]) == step.missing_values)[0]:
+            low, high = float32_range(value)
+        others = [mark for mark in split.marks if mark.value != value]
+        split.marks = [Mark(value, low, high, branch), *others]
+        split.missing = branch
+    elif split.branches is None or branch == NO_ROUTE:
+        raise untraceable(name, step, f"it takes {marker!r} for a missing number")
+    else:
+        split.send(marker, branch)
+        if not isinstance(marker, str) and _single(marker) != marker:
+            split.send(_single(marker), branch)
+
+
+def _single(number: float) -> float:
+    return float(np.float32(number))
 
 
 def _holds_text(step: Any) -> bool:
     """Say whether an imputer's columns may hold something other than numbers."""
     if isinstance(step, SimpleImputer):
-        return step.statistics_.dtype == object and any(
-            isinstance(fill, str) for fill in step.statistics_
+        return step.statistics_.dtype == object and not all(
+            isinstance(plain(fill), (int, float)) for fill in step.statistics_
         )
     return isinstance(step, MissingIndicator)

@@ -5,22 +5,40 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn import config_context, preprocessing
 
-from sklearn_treestab.tree._pipeline._rewrite import Split, untraceable
+from sklearn_treestab.tree._exceptions import PLAIN, Form
+from sklearn_treestab.tree._nodes import float32_bounds
+from sklearn_treestab.tree._pipeline._rewrite import Mark, Split, untraceable
 from sklearn_treestab.utils import Array
 
 #: Maps values, each with the index of its column, to the step's outputs.
 Forward: TypeAlias = Callable[[Array, Array], Array]
 
-_INCREASING = (
-    *(np.log, np.log1p, np.log2, np.log10, np.exp, np.expm1),
-    *(np.sqrt, np.cbrt, np.arcsinh, np.arctan, np.tanh),
+#: Increasing functions, each with the number below which it gives NaN.
+_INCREASING = {
+    **dict.fromkeys((np.log, np.log2, np.log10, np.sqrt), 0.0),
+    np.log1p: -1.0,
+    **dict.fromkeys(
+        (np.exp, np.expm1, np.cbrt, np.arcsinh, np.arctan, np.tanh), -math.inf
+    ),
+}
+_SCALERS = (
+    *(preprocessing.StandardScaler, preprocessing.RobustScaler),
+    *(preprocessing.MaxAbsScaler, preprocessing.MinMaxScaler),
 )
-_FAR = 2.0**512
+_CURVES = (preprocessing.QuantileTransformer, preprocessing.PowerTransformer)
+_STAIRS = (preprocessing.Binarizer, preprocessing.KBinsDiscretizer)
+#: For each precision, the integer of the same size, and an input beyond all data.
+_SEARCHED = {"float64": (np.int64, 2.0**512), "float32": (np.int32, 2.0**100)}
+#: A search tries about so many values at once, since each call of a step is slow.
+_TRIED_AT_ONCE = 2**13
+#: A range of inputs counts as one number up to this width, relative to its size.
+_ONE_NUMBER = 1e-5
 
 
 def plain_copy(step: Any) -> Any:
@@ -34,36 +52,74 @@ def plain_copy(step: Any) -> Any:
     return step.set_output(transform="default")
 
 
-def forward_map(step: Any) -> Forward | None:
-    """Return a step's arithmetic if it never reverses an order, and else None."""
-    kind = type(step)
-    if kind is preprocessing.StandardScaler:
-        return _centre_and_scale(step, step.mean_ if step.with_mean else None)
-    if kind is preprocessing.RobustScaler:
-        return _centre_and_scale(step, step.center_)
-    if kind is preprocessing.MaxAbsScaler:
-        return _centre_and_scale(step, None)
-    if kind is preprocessing.MinMaxScaler:
-        # Clipping changes no side, as thresholds lie within the fitted range.
-        return lambda x, columns: x * step.scale_[columns] + step.min_[columns]
-    if kind is preprocessing.FunctionTransformer:
+def is_monotone(step: Any) -> bool:
+    """Say whether a step maps each column by itself, and never reverses an order."""
+    if type(step) is preprocessing.FunctionTransformer:
         increasing = any(step.func is function for function in _INCREASING)
-        return (lambda x, _: step.func(x)) if increasing else None
-    if kind in (
-        preprocessing.QuantileTransformer,
+        return increasing and not step.kw_args
+    is_ordinal = getattr(step, "encode", "ordinal") == "ordinal"
+    return type(step) in (*_SCALERS, *_CURVES, *_STAIRS) and is_ordinal
+
+
+def takes_sparse(step: Any) -> bool:
+    """Say whether a monotone step can keep a sparse matrix sparse."""
+    dense = (
+        preprocessing.MinMaxScaler,
         preprocessing.PowerTransformer,
-        preprocessing.Binarizer,
-    ) or (kind is preprocessing.KBinsDiscretizer and step.encode == "ordinal"):
-        return _by_transform(step)
-    return None
+        preprocessing.KBinsDiscretizer,
+    )
+    return not isinstance(step, dense) and _centre(step) is None
 
 
-def _centre_and_scale(step: Any, centre: Array | None) -> Forward:
-    def forward(x: Array, columns: Array) -> Array:
-        x = x if centre is None else x - centre[columns]
-        return x if step.scale_ is None else x / step.scale_[columns]
+def through_monotone(name: str, step: Any, splits: list[Split], form: Form) -> None:
+    """Move each threshold to the largest input that the step sends to branch 0."""
+    is_function = type(step) is preprocessing.FunctionTransformer
+    for split in splits:
+        if type(step) in _STAIRS:
+            split.threshold, split.resolution = (
+                split.bound,
+                0.0,
+            )  # their edges are exact
+        if form.is_sparse and type(step) is preprocessing.QuantileTransformer:
+            split.marks.append(Mark(0.0, 0.0, 0.0, split.branch_of(0.0), True))
+        if not is_function:
+            split.pool = np.arange(step.n_features_in_)
+        elif split.pool is None:
+            split.pool = np.array([split.column])
+    carry_back(name, step, _forward_map(step, form), splits, form)
+    for split in splits:
+        split.none, split.expects_none = split.missing, False  # None becomes NaN
+        lowest = split.unseen if split.branches else int(split.bound == -math.inf)
+        if is_function and split.missing != lowest:
+            split.floor = max(split.floor, _INCREASING[step.func])
 
-    return forward
+
+def _centre(step: Any) -> Array | None:
+    if isinstance(step, preprocessing.StandardScaler):
+        return step.mean_ if step.with_mean else None
+    return getattr(step, "center_", None)
+
+
+def _forward_map(step: Any, form: Form) -> Forward:
+    if type(step) is preprocessing.FunctionTransformer:
+        return lambda x, _: step.func(x)
+    if type(step) in _SCALERS and (form.is_sparse or form.dtype != "float32"):
+        return partial(_scaled, step, form.is_sparse)
+    return _by_transform(step)
+
+
+def _scaled(step: Any, is_sparse: bool, x: Array, columns: Array) -> Array:
+    """Do a scaler's arithmetic, which is faster than calling it."""
+    x, limits = x.copy(), (-1.0, 1.0)
+    if (centre := _centre(step)) is not None:
+        x -= centre[columns]
+    if isinstance(step, preprocessing.MinMaxScaler):
+        x, limits = x * step.scale_[columns] + step.min_[columns], step.feature_range
+    elif step.scale_ is not None and is_sparse:
+        x *= (1 / step.scale_)[columns]
+    elif step.scale_ is not None:
+        x /= step.scale_[columns]
+    return np.clip(x, *limits) if getattr(step, "clip", False) else x
 
 
 def _by_transform(step: Any) -> Forward:
@@ -78,7 +134,7 @@ def _by_transform(step: Any) -> Forward:
             columns[order], columns[order]
         )
         outside = positive_only & (x <= 0)
-        probe = np.ones((rows.max() + 1, step.n_features_in_))
+        probe = np.ones((rows.max() + 1, step.n_features_in_), dtype=x.dtype)
         probe[rows, columns] = np.where(outside, 1.0, x)
         # Far probes may overflow, which orders them correctly all the same.
         with config_context(assume_finite=True):
@@ -88,29 +144,65 @@ def _by_transform(step: Any) -> Forward:
     return forward
 
 
-def through_monotone(
-    name: str, step: Any, forward: Forward, splits: list[Split]
+def carry_back(
+    name: str, step: Any, forward: Forward, splits: list[Split], form: Form
 ) -> None:
-    """Move each threshold to the largest input that the step sends to branch 0."""
-    if any(s.branches is not None or not math.isnan(s.sentinel) for s in splits):
-        raise untraceable(
-            name,
-            step,
-            "its outputs are later read as categories, or as marks for missing",
-        )
-    numeric = [split for split in splits if math.isfinite(split.bound)]
-    if not numeric:
-        return
-    columns = np.array([split.column for split in numeric] * 2)
-    limits = [s.bound for s in numeric] + [s.bound - _blur(s) for s in numeric]
-    with np.errstate(all="ignore"):
-        inputs = _largest_input(lambda x: forward(x, columns), np.array(limits))
-    for split, bound, lower in zip(
-        numeric, *inputs.reshape(2, -1).tolist(), strict=True
-    ):
+    """Rewrite every number in the splits as the input that ``forward`` maps to it."""
+    if any(any(split.branches or ()) for split in splits):
+        raise untraceable(name, step, "its outputs are later read as categories")
+    splits = [split for split in splits if split.branches is None]
+    asked = [_limits(split, blurred=form == PLAIN) for split in splits]
+    columns = np.repeat([split.column for split in splits], [len(one) for one in asked])
+    limits = np.array([limit for one in asked for limit in one])
+    dtype = "float32" if form.dtype == "float32" else "float64"
+    found, finite = limits.copy(), np.isfinite(limits)
+    if finite.any():
+        width = getattr(step, "n_features_in_", 1)
+        with np.errstate(all="ignore"):
+            found[finite] = _largest_input(
+                forward, columns[finite], limits[finite], dtype, width
+            )
+    if dtype == "float32":
+        found = float32_bounds(found)[0]
+    inputs = iter(found.tolist())
+    for split in splits:
+        bound, lower, floor = next(inputs), next(inputs), next(inputs)
+        absences = [mark for mark in split.marks if mark.is_absence]
+        marks = [
+            _moved(mark, next(inputs), next(inputs)) for mark in _stored_marks(split)
+        ]
         split.set_threshold(
             bound, bound - lower if math.isfinite(bound - lower) else 0.0
         )
+        split.floor = floor if floor == -math.inf else math.nextafter(floor, math.inf)
+        split.marks = absences[:1] + [mark for mark in marks if mark.low <= mark.high]
+        if any(math.isnan(mark.value) for mark in split.marks):
+            cause = "a whole range of its inputs becomes the model's mark for missing"
+            raise untraceable(name, step, cause)
+
+
+def _stored_marks(split: Split) -> list[Mark]:
+    return [mark for mark in split.telling_marks() if not mark.is_absence]
+
+
+def _limits(split: Split, blurred: bool) -> list[float]:
+    """List the outputs for which a split needs the largest input that gives no more."""
+    lower = split.bound - _blur(split) if blurred else math.nan
+    limits = [split.bound, lower, math.nextafter(split.floor, -math.inf)]
+    for mark in _stored_marks(split):
+        limits += [math.nextafter(mark.low, -math.inf), mark.high]
+    return limits
+
+
+def _moved(mark: Mark, below: float, high: float) -> Mark:
+    """Give a mark the inputs above ``below`` and up to ``high``, and the shortest one."""
+    low = math.nextafter(below, math.inf)
+    if below == high:
+        return mark._replace(low=math.inf, high=-math.inf)
+    if not high - low <= _ONE_NUMBER * max(min(abs(low), abs(high)), 1.0):
+        return Mark(math.nan, low, high, mark.branch)
+    rounded = (0.0, *(float(f"{(low + high) / 2:.{digits}e}") for digits in range(17)))
+    return Mark(next(x for x in rounded if low <= x <= high), low, high, mark.branch)
 
 
 def _blur(split: Split) -> float:
@@ -124,20 +216,34 @@ def _blur(split: Split) -> float:
     return max(split.resolution, 5e-8) if rounds_input else split.resolution
 
 
-def _largest_input(function: Callable[[Array], Array], limits: Array) -> Array:
-    """Bisect the floats. NaN, as from the logarithm of -1, counts as very low."""
-    low, high = np.full(len(limits), -_FAR), np.full(len(limits), _FAR)
-    nothing_fits, all_fits = function(low) > limits, function(high) <= limits
-    low, high = _rank(low), _rank(high)
-    for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        above = function(_rank(middle).view(np.float64)) > limits
-        low, high = np.where(above, low, middle), np.where(above, middle, high)
-    largest = _rank(low).view(np.float64)
-    return np.select([nothing_fits, all_fits], [-np.inf, np.inf], largest)
+def _largest_input(
+    forward: Forward, columns: Array, limits: Array, dtype: str, width: int
+) -> Array:
+    """Search the floats. NaN, as from the logarithm of -1, counts as very low."""
+    integer, far = _SEARCHED[dtype]
 
+    def rank(bits: Array) -> Array:
+        """Swap between a float's bits and an integer that keeps its order."""
+        return np.where(bits < 0, np.iinfo(integer).min - bits, bits).astype(integer)
 
-def _rank(values: Array) -> Array:
-    """Swap between floats and integers in the same order; it is its own inverse."""
-    bits = values.view(np.int64)
-    return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+    def is_above(ranks: Array) -> Array:
+        outputs = forward(
+            rank(ranks.ravel()).view(dtype), columns.repeat(ranks.shape[1])
+        )
+        return outputs.reshape(ranks.shape) > limits[:, np.newaxis]
+
+    ends = np.tile(rank(np.array([-far, far], dtype).view(integer)), (len(limits), 1))
+    nothing_fits, some_is_above = is_above(ends).T
+    each = _TRIED_AT_ONCE // (len(limits) * (1 + width // 8))
+    halvings, every = min(max(each.bit_length() - 1, 1), 8), np.arange(len(limits))
+    for _ in range(math.ceil(8 * ends.itemsize / halvings)):
+        tried = ends
+        for _ in range(halvings):
+            low, high = tried[:, :-1], tried[:, 1:]
+            tried = tried.repeat(2, axis=1)[:, :-1]
+            tried[:, 1::2] = (low >> 1) + (high >> 1) + (low & high & 1)
+        above = np.column_stack([is_above(tried[:, 1:-1]), np.ones(len(every), bool)])
+        last = above.argmax(axis=1)
+        ends = np.column_stack([tried[every, last], tried[every, last + 1]])
+    largest = rank(ends[:, 0]).view(dtype).astype(np.float64)
+    return np.select([nothing_fits, ~some_is_above], [-np.inf, np.inf], largest)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -11,20 +10,28 @@ import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
+from sklearn_treestab.tree._exceptions import OTHER_FORMS, PLAIN, Form
+from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._pipeline._encoders import (
     ENCODERS,
     is_imputer,
+    keeps_types,
     through_encoder,
     through_imputer,
 )
-from sklearn_treestab.tree._pipeline._monotone import forward_map, through_monotone
+from sklearn_treestab.tree._pipeline._monotone import (
+    carry_back,
+    is_monotone,
+    takes_sparse,
+    through_monotone,
+)
 from sklearn_treestab.tree._pipeline._rewrite import (
     Split,
-    splits_of,
+    split_at,
     untraceable,
     with_splits,
 )
@@ -34,31 +41,61 @@ from sklearn_treestab.tree._unwrap import Steps, active_steps
 from sklearn_treestab.utils import Array
 
 
+class _NeedsDenseRows(Exception):
+    """A step refuses a sparse matrix, so that form of rows never reaches the tree."""
+
+
 def trace_back(nodes: Nodes, steps: Steps) -> Nodes:
     """Return the tree that routes raw rows as ``steps`` and ``nodes`` do together."""
-    if not steps:
-        return nodes
-    splits = splits_of(nodes)
-    if nodes.sparse_missing and any(_makes_sparse(step) for _, step in steps):
-        for (
-            split
-        ) in splits:  # the model never saw a 0, only a missing value in its place
-            split.sentinel = 0.0 if split.branches is None else split.sentinel
-    _through_all(steps, splits)
+    splits = _traced(nodes, nodes.splits.tolist(), steps, PLAIN)
+    numeric = nodes.splits[[split.branches is None for split in splits]].tolist()
+    variants: dict[Form, dict[int, Split | None]] = {}
+    sparse_missing = nodes.sparse_missing
+    for form in OTHER_FORMS:
+        if form.dtype == "integer" and not nodes.exceptions:
+            continue  # only a booster's own exceptions tell integers from floats
+        try:
+            sparse_missing &= _form_after(steps, form).is_sparse or not form.is_sparse
+            again = _traced(nodes, numeric, steps, form)
+            variants[form] = dict(zip(numeric, again, strict=True))
+        except UnreadableTreeError:
+            variants[form] = dict.fromkeys(numeric)
+        except _NeedsDenseRows:
+            continue
+    names = _input_names(steps) if steps else (nodes.feature_names, nodes.named)
+    traced = with_splits(nodes, splits, variants, *names)
+    traced = replace(traced, sparse_missing=sparse_missing)
+    return with_constraints(traced, nodes, lambda column: source_of(column, steps))
+
+
+def _traced(
+    nodes: Nodes, positions: list[int], steps: Steps, form: Form
+) -> list[Split]:
+    """Carry some splits back to the input, for rows of one form."""
+    last = _form_after(steps, form)
+    splits = [split_at(nodes, node, last) for node in positions]
+    _through_all(steps, splits, form)
+    for split in splits:
+        if len(split.marks) > 1:
+            split.marks = split.telling_marks() or split.marks[:1]
+        if len(split.marks) > 1:
+            name, step = split.trail[-1] if split.trail else ("model", nodes)
+            raise untraceable(name, step, "two numbers stand for a missing value")
+    return splits
+
+
+def _input_names(steps: Steps) -> tuple[tuple[str, ...], bool]:
     name, first = steps[0]
     while isinstance(first, Pipeline) and (inner := active_steps(first.steps)):
         name, first = inner[0]
     if not hasattr(first, "n_features_in_"):
         raise untraceable(name, first, "it does not say which columns it takes")
-    traced = with_splits(nodes, splits, *input_names(first))
-    return with_constraints(traced, nodes, lambda column: _source(column, steps))
+    return input_names(first)
 
 
 def trail_of(nodes: Nodes, node: int, steps: Steps) -> list[tuple[str, Any]]:
     """List the transformers that make the column of one split, in their order."""
-    split = splits_of(nodes)[np.searchsorted(nodes.splits, node)]
-    _through_all(steps, [split])
-    return split.trail[::-1]
+    return _traced(nodes, [node], steps, PLAIN)[0].trail[::-1]
 
 
 def in_ensemble_columns(nodes: Nodes, ensemble: Any, columns: Array | None) -> Nodes:
@@ -71,6 +108,11 @@ def in_ensemble_columns(nodes: Nodes, ensemble: Any, columns: Array | None) -> N
         feature_names=names,
         named=named,
         features_with_missing=frozenset(map(places.item, nodes.features_with_missing)),
+        # A member gets one array, whose type all of the ensemble's columns decide.
+        exceptions={
+            node: {key: own[key] for key in own if key != "columns" or columns is None}
+            for node, own in nodes.exceptions.items()
+        },
     )
     return with_constraints(moved, nodes, places.item)
 
@@ -88,54 +130,109 @@ def with_constraints(
     return replace(nodes, learner={**nodes.learner, "monotonic_cst": named})
 
 
-def _source(column: int, steps: Steps) -> int | None:
+def source_of(column: int, steps: Steps) -> int | None:
     """Return the input column that an output rises with, if there is one."""
-    probe = Split(column, math.inf, math.inf, 0.0, math.nan, None, 0, NO_ROUTE, False)
+    probe = Split(column)
     try:
-        _through_all(steps, [probe])
+        _through_all(steps, [probe], PLAIN)
     except UnreadableTreeError:
         return None
     return probe.column if probe.branches is None and not probe.is_flag else None
 
 
-def _through_all(steps: Steps, splits: list[Split]) -> None:
-    for name, step in reversed(steps):
-        _through(name, step, splits)
+def _through_all(steps: Steps, splits: list[Split], form: Form) -> None:
+    """Rewrite splits on the last step's outputs, in place, as splits on the input."""
+    forms = [form]
+    for step in steps[:-1]:
+        forms.append(_form_after((step,), forms[-1]))
+    for (name, step), given in reversed(list(zip(steps, forms, strict=False))):
+        _through(name, step, splits, given)
 
 
-def _through(name: str, step: Any, splits: list[Split]) -> None:
-    """Rewrite splits on a step's outputs, in place, as splits on its inputs."""
-    if not splits or isinstance(step, str):
+def _through(name: str, step: Any, splits: list[Split], form: Form) -> None:
+    """Rewrite splits on a step's outputs as splits on its input, which has ``form``."""
+    if not splits or _does_nothing(step):
         return
     if not isinstance(step, (FrozenEstimator, Pipeline)):
         for split in splits:
             split.trail.append((name, step))
     if isinstance(step, FrozenEstimator):
-        _through(name, step.estimator, splits)
+        _through(name, step.estimator, splits, form)
     elif isinstance(step, Pipeline):
-        for inner_name, inner in reversed(active_steps(step.steps)):
-            _through(f"{name}__{inner_name}", inner, splits)
+        inner = tuple((f"{name}__{key}", one) for key, one in active_steps(step.steps))
+        _through_all(inner, splits, form)
     elif isinstance(step, ColumnTransformer):
-        _through_parts(name, step, _column_parts(step), splits)
+        _through_parts(name, step, _column_parts(step), splits, form)
     elif isinstance(step, FeatureUnion):
-        _through_parts(name, step, _union_parts(name, step), splits)
+        _through_parts(name, step, _union_parts(name, step), splits, form)
     elif isinstance(step, SelectorMixin):
         _renumber(splits, step.get_support(indices=True))
+        for split in splits:
+            split.pool = np.arange(step.n_features_in_)
     elif type(step) in ENCODERS:
         through_encoder(name, step, splits)
     elif is_imputer(step):
-        through_imputer(name, step, splits)
-    elif (forward := forward_map(step)) is not None:
-        through_monotone(name, step, forward, splits)
-    elif type(step) is not FunctionTransformer or step.func is not None:
+        through_imputer(name, step, splits, form)
+    elif is_monotone(step):
+        through_monotone(name, step, splits, form)
+    else:
         raise untraceable(name, step)
 
 
-def _makes_sparse(step: Any) -> bool:
-    if isinstance(step, (Pipeline, FeatureUnion)):
-        parts = step.steps if isinstance(step, Pipeline) else step.transformer_list
-        return any(_makes_sparse(part) for _, part in parts)
-    return bool(getattr(step, "sparse_output_", getattr(step, "sparse_output", False)))
+def _does_nothing(step: Any) -> bool:
+    is_function = type(step) is FunctionTransformer
+    return isinstance(step, str) or (is_function and step.func is None)
+
+
+def _form_after(steps: Steps, form: Form) -> Form:
+    """Return the form in which rows leave the steps."""
+    for _, step in steps:
+        if isinstance(step, FrozenEstimator):
+            form = _form_after((("", step.estimator),), form)
+        elif isinstance(step, Pipeline):
+            form = _form_after(active_steps(step.steps), form)
+        elif isinstance(step, (ColumnTransformer, FeatureUnion)):
+            form = _form_of_stack(step, form)
+        elif not _does_nothing(step) and not isinstance(step, SelectorMixin):
+            form = _form_of_output(step, form)
+    return form
+
+
+def _form_of_stack(step: Any, form: Form) -> Form:
+    if isinstance(step, ColumnTransformer):
+        spans = step.output_indices_
+        parts = [
+            one
+            for key, one, _ in step.transformers_
+            if spans[key].stop > spans[key].start
+        ]
+    else:
+        parts = [one for _, one in step.transformer_list if one != "drop"]
+    forms = [_form_after((("", part),), form) for part in parts]
+    # An indicator's booleans take the type of their neighbours.
+    pairs = zip(parts, forms, strict=True)
+    dtypes = {
+        one.dtype for part, one in pairs if not isinstance(part, MissingIndicator)
+    }
+    is_sparse = getattr(step, "sparse_output_", any(one.is_sparse for one in forms))
+    return Form(dtypes.pop() if len(dtypes) == 1 else "float64", bool(is_sparse))
+
+
+def _form_of_output(step: Any, form: Form) -> Form:
+    stays_sparse = isinstance(step, (SimpleImputer, MissingIndicator)) or (
+        is_monotone(step) and takes_sparse(step)
+    )
+    if form.is_sparse and not stays_sparse:
+        raise _NeedsDenseRows
+    if isinstance(step, MissingIndicator):
+        return Form("float64", form.is_sparse if step.sparse == "auto" else step.sparse)
+    if type(step) in ENCODERS:
+        is_single = getattr(step, "dtype", float) == np.float32
+        is_sparse = getattr(step, "sparse_output", False)
+        return Form("float32" if is_single else "float64", is_sparse)
+    if form.dtype == "integer" and not keeps_types(step):
+        return form._replace(dtype="float64")
+    return form
 
 
 def _renumber(splits: list[Split], columns: Any) -> None:
@@ -148,19 +245,29 @@ _Part = tuple[str, Any, Array, range]
 
 
 def _through_parts(
-    name: str, step: Any, parts: list[_Part], splits: list[Split]
+    name: str, step: Any, parts: list[_Part], splits: list[Split], form: Form
 ) -> None:
     groups = [[split for split in splits if split.column in part[3]] for part in parts]
+    makes_sparse = _form_of_stack(step, form).is_sparse
+    stacked = np.concatenate([inputs for _, _, inputs, outputs in parts if outputs])
     for (part, transformer, inputs, outputs), group in zip(parts, groups, strict=True):
+        if not group:
+            continue
+        made = _form_after(((part, transformer),), form)
+        pools = [None if split.pool is None else stacked for split in group]
         for split in group:
-            split.column -= outputs.start
+            split.column, split.pool = split.column - outputs.start, None
+            if makes_sparse and not made.is_sparse:
+                split.leave_out_zeros()
         factor = (step.transformer_weights or {}).get(part)
-        if factor is not None and group:
+        if factor is not None:
             if factor <= 0:
                 raise untraceable(name, step, f"the weight of {part!r} is not positive")
-            through_monotone(name, step, _times(factor), group)
-        _through(f"{name}__{part}", transformer, group)
+            carry_back(name, step, _times(factor), group, made)
+        _through(f"{name}__{part}", transformer, group, form)
         _renumber(group, inputs)
+        for split, pool in zip(group, pools, strict=True):
+            split.pool = pool if split.pool is None else inputs[split.pool]
 
 
 def _times(factor: float) -> Any:

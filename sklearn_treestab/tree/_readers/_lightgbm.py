@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from sklearn_treestab.tree._nodes import float32_bounds
 from sklearn_treestab.tree._readers._protocol import (
     Member,
     Reader,
     UnreadableTreeError,
     is_from,
+    sides_of,
 )
 from sklearn_treestab.tree._serialize._nested import read_nested
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import column_names, default_names, plain
+from sklearn_treestab.utils._dataframes import as_category, column_names, default_names
 from sklearn_treestab.utils._validation import n_rows
 
 #: What LightGBM writes for a threshold that only separates missing values.
 _INFINITE = 1e300
+#: It reads every number up to this size as 0.
+_ZERO = float(np.float32(1e-35))
+#: It rounds an array of integers to float32, which changes them from this size on.
+_EXACT_INTEGERS = 2**24
 
 
 class LightGBMReader(Reader):
@@ -51,26 +60,41 @@ class LightGBMReader(Reader):
     def members(self, model: Any, X: Any) -> list[Member]:
         booster = _booster(model)
         dump, (names, named) = booster.dump_model(), _names(booster)
-        categories = _categories(booster, dump)
+        categories, uncoded = _categories(booster, dump, X)
         members = []
         for info in dump["tree_info"]:
-            spec, features_with_missing = _nested(
-                info["tree_structure"], names, categories
-            )
+            root = info["tree_structure"]
+            spec, with_missing, exceptions = _nested(root, names, categories, uncoded)
             nodes = replace(
                 read_nested(spec, names, 2**31),
                 named=named,
-                features_with_missing=features_with_missing,
+                features_with_missing=with_missing,
                 ordered_branches=False,
+                exceptions=exceptions,
             )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
 
     def training_rows(self, model: Any) -> float | None:
-        root = _booster(model).dump_model(1)["tree_info"][0]["tree_structure"]
+        booster = _booster(model)
+        root = booster.dump_model(1)["tree_info"][0]["tree_structure"]
         rows = root.get("internal_count") or root.get("leaf_count")
-        share = model.subsample if getattr(model, "subsample_freq", 0) else 1.0
+        options, share = _options(booster), 1.0
+        if options.get("data_sample_strategy") == "goss":
+            if float(options["learning_rate"]) > 1:  # it samples from round 1 / rate on
+                share = float(options["top_rate"]) + float(options["other_rate"])
+        elif int(options.get("bagging_freq", 0)):
+            by_class = (options[f"{side}_bagging_fraction"] for side in ("pos", "neg"))
+            if min(map(float, by_class)) < 1:
+                return None
+            share = float(options["bagging_fraction"])
         return rows / share if rows else None
+
+
+def _options(booster: Any) -> dict[str, str]:
+    """Return the options as the library resolved them, under their main names."""
+    text = booster.model_to_string(1).rpartition("\nparameters:\n")[2]
+    return dict(re.findall(r"^\[(\w+): (.*)\]$", text, flags=re.MULTILINE))
 
 
 def _booster(model: Any) -> Any:
@@ -84,35 +108,59 @@ def _names(booster: Any) -> tuple[tuple[str, ...], bool]:
     return names, True
 
 
-def _categories(booster: Any, dump: dict[str, Any]) -> dict[int, list[Any]]:
-    """Return the categories behind the codes of each pandas categorical column."""
-    lists = dump["pandas_categorical"] or []
-    # A fitted booster and one loaded from a file use different aliases.
-    params = booster.params
-    columns = (
-        params.get("categorical_column") or params.get("categorical_feature") or []
-    )
+def _categories(
+    booster: Any, dump: dict[str, Any], X: Any
+) -> tuple[dict[int, list[Any]], list[int]]:
+    """Return the categories behind the codes of each pandas categorical column.
+
+    LightGBM stores them in a list, without their columns. Rows show those. Without
+    rows they are taken to be its categorical features, and the second result lists the
+    other columns that could have held such codes.
+    """
+    lists = [list(map(as_category, one)) for one in dump["pandas_categorical"] or []]
     if not lists:
-        return {}
-    if len(columns) != len(lists):
+        return {}, []
+    if X is not None:
+        types = X.dtypes if hasattr(X, "iloc") else ()
+        columns = [at for at, kind in enumerate(types) if kind.name == "category"]
+        if len(columns) in (0, len(lists)):
+            return dict(zip(columns, lists, strict=False)), []
+    columns = sorted(
+        map(int, re.findall(r"\d+", _options(booster)["categorical_feature"]))
+    )
+    spans = [dump["feature_infos"].get(name) for name in dump["feature_names"]]
+    if len(columns) != len(lists) or any(
+        spans[at] and spans[at]["max_value"] >= len(known)
+        for at, known in zip(columns, lists, strict=True)
+    ):
         raise UnreadableTreeError(
             "The LightGBM model does not record which of its columns its pandas "
             "categories belong to, because some are ordered or categorical_feature "
-            "names others. leaf_ids works; for trees, make exactly the categorical "
-            "features unordered 'category' columns."
+            "names others. Pass its rows, as in as_trees(model, X). Region and "
+            "prediction measures and leaf_ids work without them."
         )
-    return dict(zip(sorted(map(int, columns)), lists, strict=True))
+    codes = range(max(map(len, lists)))
+    uncoded = [
+        at
+        for at, span in enumerate(spans)
+        if at not in columns
+        and (not span or (span["min_value"] in codes and span["max_value"] in codes))
+    ]
+    return dict(zip(columns, lists, strict=True)), uncoded
 
 
 def _nested(
-    root: dict[str, Any], names: tuple[str, ...], categories: dict[int, list[Any]]
-) -> tuple[dict[str, Any], frozenset[int]]:
-    """Return a tree's nested form, and the features that had missing values."""
+    root: dict[str, Any],
+    names: tuple[str, ...],
+    categories: dict[int, list[Any]],
+    uncoded: list[int],
+) -> tuple[dict[str, Any], frozenset[int], dict[int, dict[str, Any]]]:
+    """Return a tree's nested form, its features with missing values, and exceptions."""
     spec: dict[str, Any] = {}
-    features_with_missing = set()
-    stack = [(root, spec)]
+    with_missing, exceptions = set(), {}
+    stack, position = [(root, spec)], -1
     while stack:
-        node, record = stack.pop()
+        (node, record), position = stack.pop(), position + 1
         if "leaf_const" in node:
             raise UnreadableTreeError(
                 "The LightGBM model has linear leaves, and a Tree's leaf holds one "
@@ -126,37 +174,52 @@ def _nested(
             record["weight"] = node.get("leaf_count", 0)
             continue
         feature = node["split_feature"]
-        if node["missing_type"] == "NaN":
-            features_with_missing.add(feature)
-        record |= {"feature": names[feature], "children": [{}, {}]}
-        if node["decision_type"] == "==":
-            record |= _subset(node, categories.get(feature))
+        if node["missing_type"] in ("NaN", "Zero"):
+            with_missing.add(feature)
+        read = _subset if node["decision_type"] == "==" else _threshold
+        split, own = read(node, categories.get(feature))
+        if feature in uncoded or (uncoded and feature in categories):
+            own["uncoded"] = uncoded
         else:
-            record |= _numeric_split(node)
-        stack += zip(
-            (node["left_child"], node["right_child"]), record["children"], strict=True
-        )
-    return spec, frozenset(features_with_missing)
+            own.pop("codes", None)
+        if own:
+            exceptions[position] = own
+        record |= split | {"feature": names[feature], "children": [{}, {}]}
+        children = node["right_child"], node["left_child"]
+        stack += zip(children, record["children"][::-1], strict=True)
+    return spec, frozenset(with_missing), exceptions
 
 
-def _subset(node: dict[str, Any], known: list[Any] | None) -> dict[str, Any]:
+#: A split in the nested form, and its exceptions.
+_Split = tuple[dict[str, Any], dict[str, Any]]
+
+
+def _subset(node: dict[str, Any], known: list[Any] | None) -> _Split:
     """Listed categories go left; all others, and missing values, go right."""
     codes = [int(code) for code in str(node["threshold"]).split("||")]
-    branches: list[list[Any]] = [codes, []]
-    if known is not None:
-        branches = [[], []]
-        for code, category in enumerate(known):
-            branches[code not in codes].append(plain(category))
-    return {"branches": branches, "missing": 1}
+    branches = [codes, []] if known is None else sides_of(known, set(codes))[::-1]
+    return {"branches": branches, "missing": 1}, {"codes": codes}
 
 
-def _numeric_split(node: dict[str, Any]) -> dict[str, Any]:
+def _threshold(node: dict[str, Any], known: list[Any] | None) -> _Split:
     threshold = node["threshold"] if node["threshold"] < _INFINITE else math.inf
-    split = {"threshold": threshold, "missing": int(not node["default_left"])}
+    missing, own = int(not node["default_left"]), {}
+    zero_is_missing = node["missing_type"] == "Zero"
     if node["missing_type"] == "None":  # it then reads NaN as 0
-        split["missing"] = int(threshold < 0)
-    elif node["missing_type"] == "Zero":
-        split["sentinel"] = 0.0
+        missing = int(threshold < 0)
+    if known is not None:  # ordered categories, whose codes it takes for numbers
+        right = {code for code in range(len(known)) if code > threshold}
+        if zero_is_missing:
+            right = right | {0} if missing else right - {0}
+        return {"branches": sides_of(known, right), "missing": missing}, {}
+    split = {"threshold": threshold, "missing": missing}
+    if zero_is_missing:
+        split["sentinel"], own["sentinel_range"] = 0.0, [-_ZERO, _ZERO]
     if abs(threshold) < 1e-34:  # how it sets 0 apart from its neighbours
         split["resolution"] = 1e-34
-    return split
+    if threshold == -_ZERO:
+        own["forms"] = {"float64": {"bound": math.nextafter(threshold, -math.inf)}}
+    elif _EXACT_INTEGERS <= abs(threshold) < math.inf:
+        rounded = float(float32_bounds(np.array([threshold]))[0][0])
+        own["forms"] = {"float64": {"bound": threshold}, "integer": {"bound": rounded}}
+    return split, own

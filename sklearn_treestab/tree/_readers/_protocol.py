@@ -27,6 +27,14 @@ def is_from(model: Any, library: str, *names: str) -> bool:
     )
 
 
+def sides_of(categories: Sequence[Any], codes: set[int]) -> list[list[Any]]:
+    """List the categories whose positions are not among ``codes``, then the others."""
+    return [
+        [one for code, one in enumerate(categories) if (code in codes) == side]
+        for side in (False, True)
+    ]
+
+
 @dataclass(frozen=True)
 class Member:
     """One model of an ensemble."""

@@ -4,24 +4,36 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
+from functools import cache, partial
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.tree._nodes import float32_bounds
+from sklearn_treestab.tree._nodes import Nodes, float32_bounds, float32_range
 from sklearn_treestab.tree._readers._protocol import (
     Member,
     Reader,
     UnreadableTreeError,
     is_from,
+    sides_of,
 )
 from sklearn_treestab.tree._serialize._nested import read_nested
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import default_names
+from sklearn_treestab.utils._dataframes import (
+    Factor,
+    as_category,
+    default_names,
+    is_frame,
+    read_column,
+)
 from sklearn_treestab.utils._validation import n_rows
+
+#: Gives the categories behind a feature's codes, if they are known.
+_Categories = Callable[[int], "list[Any] | None"]
 
 
 class XGBoostReader(Reader):
@@ -53,9 +65,8 @@ class XGBoostReader(Reader):
         wrapped = hasattr(model, "get_booster")
         booster = model.get_booster() if wrapped else model
         learner = json.loads(booster.save_raw("json"))["learner"]
-        forest = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])[
-            "model"
-        ]
+        outer = learner["gradient_booster"]
+        forest = outer.get("gbtree", outer)["model"]
         trees = forest.get("trees", [])
         if not trees or int(trees[0]["tree_param"]["size_leaf_vector"]) > 1:
             raise UnreadableTreeError(
@@ -68,25 +79,36 @@ class XGBoostReader(Reader):
         names = (
             booster.feature_names if named else default_names(booster.num_features())
         )
-        marker = model.missing if wrapped and model.missing is not None else math.nan
+        marker = (
+            float(model.missing) if wrapped and model.missing is not None else math.nan
+        )
+        # Dropout rescales whole trees, and keeps their factors apart from them.
+        factors = forest.get("weight_drop") or outer.get("weight_drop") or repeat(1.0)
+        categories = cache(partial(_categories, forest, X))
         members = []
-        for tree in trees:
-            nodes = read_nested(_nested(tree, names, forest, marker), names, 2**31)
+        for tree, factor in zip(trees, factors, strict=False):
+            spec = _nested(tree, names, categories, marker)
+            nodes = read_nested(spec, names, 2**31)
             nodes = replace(
-                nodes, named=named, sparse_missing=True, ordered_branches=False
+                nodes,
+                value=nodes.value * factor,
+                named=named,
+                sparse_missing=True,
+                ordered_branches=False,
+                exceptions=_exceptions(nodes, categories, marker),
             )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
 
 
 def _nested(
-    tree: dict[str, Any], names: Any, forest: dict[str, Any], marker: float
+    tree: dict[str, Any], names: Any, categories: _Categories, marker: float
 ) -> dict[str, Any]:
     """Walk down from the root, since the arrays also hold nodes that were pruned."""
-    thresholds = np.array(tree["split_conditions"], dtype=np.float32)
-    # The split is float32(x) < threshold, so a tie goes right.
-    below = np.nextafter(thresholds, np.float32(-np.inf)).astype(np.float64)
-    bounds, spacings = float32_bounds(below)
+    conditions = np.array(tree["split_conditions"], dtype=np.float32)
+    # The split is float32(x) < condition, so a tie goes right.
+    below = np.nextafter(conditions, np.float32(-np.inf)).astype(np.float64)
+    bounds, resolutions = float32_bounds(below)
     listed = {
         node: tree["categories"][start : start + size]
         for node, start, size in zip(
@@ -98,44 +120,61 @@ def _nested(
     stack = [(0, spec)]
     while stack:
         node, record = stack.pop()
-        record["id"] = node
+        record["id"], condition = node, float(conditions[node])
         children = tree["left_children"][node], tree["right_children"][node]
         if children[0] < 0:
-            record |= {
-                "value": float(thresholds[node]),
-                "weight": tree["sum_hessian"][node],
-            }
+            record |= {"value": condition, "weight": tree["sum_hessian"][node]}
             continue
         feature = tree["split_indices"][node]
         record |= {"feature": names[feature], "children": [{}, {}]}
-        record["missing"] = int(not tree["default_left"][node])
+        record["missing"] = missing = int(not tree["default_left"][node])
         if tree["split_type"][node]:
-            record |= {
-                "branches": _branches(listed[node], forest, feature),
-                "unseen": 0,
-            }
+            right = set(listed[node])  # listed categories go right
+            if marker.is_integer():
+                right = right | {int(marker)} if missing else right - {int(marker)}
+            known = categories(feature)
+            sides = [[], sorted(right)] if known is None else sides_of(known, right)
+            record |= {"branches": sides, "unseen": 0}
         else:
-            record["threshold"], record["bound"] = float(thresholds[node]), bounds[node]
-            record["resolution"] = spacings[node]
+            record["threshold"], record["bound"] = condition, bounds[node]
+            record["resolution"] = resolutions[node]
             if not math.isnan(marker):
                 record["sentinel"] = marker
         stack += zip(children, record["children"], strict=True)
     return spec
 
 
-def _branches(
-    codes: list[int], forest: dict[str, Any], feature: int
-) -> list[list[Any]]:
-    """Listed categories go right."""
-    if "cats" not in forest:
-        raise UnreadableTreeError(
-            "This XGBoost model does not store the categories behind its codes. "
-            "leaf_ids works; for trees, fit it with XGBoost 3.1 or later."
-        )
-    encodings = forest["cats"]["enc"]
+def _exceptions(
+    nodes: Nodes, categories: _Categories, marker: float
+) -> dict[int, dict[str, Any]]:
+    found: dict[int, dict[str, Any]] = {}
+    if math.isfinite(marker):  # it compares in float32
+        same = {"sentinel_range": list(float32_range(marker))}
+        found = dict.fromkeys(np.flatnonzero(nodes.sentinel == marker).tolist(), same)
+    for node in nodes.branches:
+        if categories(feature := int(nodes.feature[node])) is None:
+            found[node] = {"uncoded": [feature]}
+    return found
+
+
+def _categories(forest: dict[str, Any], X: Any, feature: int) -> list[Any] | None:
+    """Return the categories behind a feature's codes; None if the rows hold codes.
+
+    A booster that has lost them, as a slice may, takes the codes that the rows have.
+    """
+    encodings = forest.get("cats", {}).get("enc")
     known = encodings[feature]["values"] if encodings else []
-    if not known:  # the user passed the codes themselves
-        return [[], codes]
+    if not known:
+        given = read_column(X, feature) if is_frame(X) else None
+        if isinstance(given, Factor) and given.declared:
+            return list(map(as_category, given.values))
+        if "cats" not in forest and X is None:
+            raise UnreadableTreeError(
+                "This XGBoost model does not store the categories behind its codes. "
+                "Pass its rows, as in as_trees(model, X), or fit it with XGBoost 3.1 "
+                "or later."
+            )
+        return None
     if offsets := encodings[feature].get("offsets"):
         text = bytes(byte % 256 for byte in known)
         if not text.isascii() and _version() < (3, 4):
@@ -145,11 +184,7 @@ def _branches(
                 "or later, or rename the categories."
             )
         known = [text[start:stop].decode() for start, stop in pairwise(offsets)]
-    right = set(codes)
-    return [
-        [category for code, category in enumerate(known) if (code in right) == side]
-        for side in (False, True)
-    ]
+    return known
 
 
 def _version() -> tuple[int, ...]:

@@ -131,6 +131,9 @@ def read_json(text: Any, max_size: int) -> Nodes:
     for node, split in splits.items():
         if split["feature"] not in index or "missing" not in split:
             readers[node].fail("it needs 'missing', and a 'feature' from 'features'")
+        own = split.get("exceptions", {})
+        if max([0, *own.get("columns", ()), *own.get("uncoded", ())]) >= len(names):
+            readers[node].fail("its exceptions must list positions in 'features'")
         feature[node], missing[node] = index[split["feature"]], split["missing"]
         unseen[node] = split.get("unseen", split["missing"])
     ids = [reader.index("id", 2**31) for reader in readers]

@@ -23,6 +23,9 @@ from sklearn_treestab.utils._dataframes import plain
 _SPLIT_KEYS = SPLIT_KEYS | {"children", "id"}
 _LEAF_KEYS = frozenset({"label", "value", "weight", "id"})
 
+#: The exceptions that depend on all of a table's columns, which this form lacks.
+_OF_THE_TABLE = frozenset({"forms", "columns", "uncoded", "codes"})
+
 
 def write_nested(nodes: Nodes) -> dict[str, Any]:
     """Write nodes in the nested form."""
@@ -35,6 +38,9 @@ def write_nested(nodes: Nodes) -> dict[str, Any]:
             record["weight"] = float(nodes.weight[node])
         else:
             record = write_split(nodes, node) | {"children": []}
+            own = record.pop("exceptions", {})
+            if own := {key: own[key] for key in own if key not in _OF_THE_TABLE}:
+                record["exceptions"] = own
             is_default = nodes.missing[node] == heaviest[node]
             if is_default and nodes.feature[node] not in nodes.features_with_missing:
                 del record["missing"]
@@ -137,6 +143,8 @@ def _flatten(
                 f"spec has more than {max_nodes} nodes. Raise max_nodes to read it."
             )
         splits[node] = reader.split(len(children))
+        if extra := sorted(_OF_THE_TABLE & set(splits[node].get("exceptions", ()))):
+            reader.fail(f"the exception {extra[0]!r} belongs to a tree stored as JSON")
         stack += [(child, node, depth + 1) for child in reversed(children)]
     return parent, readers, splits
 

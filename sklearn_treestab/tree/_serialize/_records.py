@@ -9,20 +9,30 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from sklearn_treestab.tree._exceptions import OTHER_FORMS, PLAIN
 from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import is_missing, plain
 
 SPLIT_KEYS = frozenset(
     {"feature", "threshold", "bound", "resolution", "sentinel"}
-    | {"branches", "missing", "unseen"}
+    | {"branches", "missing", "unseen", "exceptions"}
 )
+#: The exceptions that a form of rows can change, and then all of them.
+_BY_FORM = frozenset(
+    {"bound", "sentinel", "sentinel_branch", "sentinel_range", "floor"}
+    | {"nan", "none", "refused"}
+)
+_EXCEPTIONS = _BY_FORM | {"usual", "forms", "columns", "uncoded", "codes"}
+_FORMS = frozenset(form.key for form in (PLAIN, *OTHER_FORMS))
 
 
 def write_split(nodes: Nodes, node: int) -> dict[str, Any]:
     """Write a split, without the entries that hold their defaults."""
     record: dict[str, Any] = {"feature": nodes.feature_names[nodes.feature[node]]}
     record["missing"] = _write_route(nodes.missing[node])
+    if node in nodes.exceptions:
+        record["exceptions"] = _write_exceptions(nodes.exceptions[node])
     if node in nodes.branches:
         record["branches"] = [list(map(plain, g)) for g in nodes.branches[node]]
         if nodes.unseen[node] != nodes.missing[node]:
@@ -36,6 +46,15 @@ def write_split(nodes: Nodes, node: int) -> dict[str, Any]:
     if not np.isnan(nodes.sentinel[node]):
         record["sentinel"] = float(nodes.sentinel[node])
     return record
+
+
+def _write_exceptions(value: Any) -> Any:
+    """Copy exceptions, with infinite numbers as JSON spells them."""
+    if isinstance(value, Mapping):
+        return {key: _write_exceptions(entry) for key, entry in value.items()}
+    if isinstance(value, list):
+        return list(map(_write_exceptions, value))
+    return str(value) if value in (-math.inf, math.inf) else value
 
 
 def _write_route(branch: int) -> int | None:
@@ -58,7 +77,7 @@ class RecordReader:
     """Checks the entries of one node from an untrusted source."""
 
     def __init__(self, record: Any, where: str, keys: frozenset[str]) -> None:
-        self.where = where
+        self.where, self.keys = where, keys
         if not isinstance(record, Mapping):
             self.fail(f"it must be a dict, not {type(record).__name__}")
         self.record: Mapping[str, Any] = record
@@ -153,6 +172,10 @@ class RecordReader:
             if key in self.record:
                 routed = self.record[key] is not None
                 split[key] = self.index(key, n_children) if routed else NO_ROUTE
+        if "exceptions" in self.record:
+            split["exceptions"] = self._inner("exceptions", _EXCEPTIONS).exceptions(
+                n_children
+            )
         if "branches" in self.record:
             if extra := sorted({"bound", "resolution", "sentinel"} & set(self.record)):
                 self.fail(f"{extra[0]!r} belongs to a split with a 'threshold'")
@@ -168,6 +191,46 @@ class RecordReader:
             "resolution": self.size("resolution", 0.0),
             "sentinel": self.number("sentinel", math.nan),
         }
+
+    def exceptions(self, n_children: int) -> dict[str, Any]:
+        """Return the entries of a split's exceptions, or of one form in them."""
+        found = {key: self._exception(key, n_children) for key in self.record}
+        if self.keys == _EXCEPTIONS:
+            changed = {key for one in found.get("forms", {}).values() for key in one}
+            kinds = {"nan", "none", "usual"}
+            if kinds & {*found, *changed} and not kinds <= {*found}:
+                self.fail("'nan', 'none' and 'usual' belong together")
+        return found
+
+    def _exception(self, key: str, n_children: int) -> Any:
+        value = self.record[key]
+        if value is None and key.startswith(("sentinel", "floor")):
+            return None
+        if key in ("bound", "sentinel", "floor"):
+            return self.number(key)
+        if key in ("nan", "none", "sentinel_branch"):
+            return NO_ROUTE if value == NO_ROUTE else self.index(key, n_children)
+        if key == "forms":
+            forms = self._inner(key, _FORMS)
+            return {
+                one: forms._inner(one, _BY_FORM).exceptions(n_children) for one in value
+            }
+        if key == "refused":
+            return self.get(key, bool, "true or false")
+        if key == "usual":
+            return (
+                value
+                if value in ("nan", "none")
+                else self.fail("'usual' must be 'nan' or 'none'")
+            )
+        if key == "sentinel_range":
+            return self.numbers(key, 2)
+        if not all(one >= 0 and one.is_integer() for one in self.numbers(key)):
+            self.fail(f"{key!r} must list integers from 0")
+        return list(map(int, value))
+
+    def _inner(self, key: str, keys: frozenset[str]) -> RecordReader:
+        return RecordReader(self.record[key], f"{self.where}, in {key!r},", keys)
 
     def _branches(self, n_children: int) -> Branches:
         groups = self.get("branches", (list, tuple), "a list of lists")
@@ -198,9 +261,8 @@ def threshold_columns(
         key: [splits.get(node, defaults).get(key, default) for node in range(count)]
         for key, default in defaults.items()
     }
-    columns["branches"] = {
-        node: split["branches"] for node, split in splits.items() if "branches" in split
-    }
+    for key in ("branches", "exceptions"):
+        columns[key] = {node: one[key] for node, one in splits.items() if key in one}
     return columns
 
 

@@ -1,0 +1,203 @@
+"""Where a model's routing depends on more than a row's numbers and categories.
+
+The same number takes another side in float32 arithmetic than in float64, an imputer
+fills NaN but not None, and XGBoost tells a 0 from an entry that a sparse matrix leaves
+out. ``Nodes.exceptions`` holds a plain dict for each such split, with some of the keys
+that docs/json-format.md lists. :func:`for_rows` picks what holds for the rows at hand.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.utils._dataframes import (
+    Factor,
+    is_frame,
+    is_missing,
+    read_column,
+    take_columns,
+    take_rows,
+)
+
+#: Finds features among a table's columns.
+Locate: TypeAlias = Callable[[Sequence[int]], list[int]]
+
+
+class Form(NamedTuple):
+    """How rows are held, as far as that changes what a model makes of them."""
+
+    #: "float64", "float32" or "integer".
+    dtype: str = "float64"
+    is_sparse: bool = False
+
+    @property
+    def key(self) -> str:
+        """The form's name in a split's exceptions."""
+        return f"sparse {self.dtype}" if self.is_sparse else self.dtype
+
+
+#: The form that a tree's own arrays describe until it is read with rows, and the others.
+PLAIN = Form()
+OTHER_FORMS = (
+    *(Form("float32"), Form("integer")),
+    *(Form("float64", True), Form("float32", True)),
+)
+
+
+class NoRouteError(ValueError):
+    """A split cannot say where some rows go."""
+
+    def __init__(self, message: str, node: int | None = None) -> None:
+        super().__init__(message)
+        self.node = node
+
+
+def in_form(exceptions: Mapping[str, Any], form: Form) -> dict[str, Any]:
+    """Return one split's exceptions as they hold for rows of one form."""
+    forms = exceptions.get("forms", {})
+    return {**exceptions, **forms.get(PLAIN.key, {}), **forms.get(form.key, {})}
+
+
+def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
+    """Return the tree whose own arrays say where the rows of ``table`` go."""
+    rows = _Rows(table, locate)
+    arrays = {
+        key: getattr(nodes, key).copy() for key in ("bound", "sentinel", "missing")
+    }
+    exceptions, branches = dict(nodes.exceptions), dict(nodes.branches)
+    for node, given in nodes.exceptions.items():
+        feature = int(nodes.feature[node])
+        name = nodes.feature_names[feature]
+        own = given
+        if "forms" in given:
+            own = in_form(given, rows.form(tuple(given.get("columns", ()))))
+            if own.get("refused"):
+                cause = (
+                    "holds a form of rows in which the model's steps cannot be followed"
+                )
+                raise NoRouteError(
+                    f"Column {name!r} of X {cause}. Pass dense float64.", node
+                )
+            arrays["bound"][node] = own.get("bound", nodes.bound[node])
+            if "sentinel" in own:
+                arrays["sentinel"][node] = (
+                    math.nan if own["sentinel"] is None else own["sentinel"]
+                )
+            exceptions[node] = given | {key: own[key] for key in _BY_FORM if key in own}
+        if "nan" in own:
+            arrays["missing"][node] = _missing_branch(
+                own, rows.missing_kinds(feature), name, node
+            )
+        if any(map(rows.holds_categories, own.get("uncoded", ()))):
+            if rows.holds_categories(feature):
+                raise NoRouteError(
+                    f"Column {name!r} of X holds categories, and the model does not "
+                    "record which codes they have. Read it with its rows, as in "
+                    "as_trees(model, X).",
+                    node,
+                )
+            if "codes" in own:
+                branches[node] = tuple(own["codes"]), ()
+    unchanged = (exceptions, branches) == (nodes.exceptions, nodes.branches) and all(
+        np.array_equal(array, getattr(nodes, key), equal_nan=True)
+        for key, array in arrays.items()
+    )
+    if unchanged:
+        return nodes
+    return replace(nodes, exceptions=exceptions, branches=branches, **arrays)
+
+
+#: The exceptions that routing reads, and that a form can change.
+_BY_FORM = ("sentinel_branch", "sentinel_range", "floor")
+
+
+def _missing_branch(
+    own: Mapping[str, Any], kinds: set[str], name: str, node: int
+) -> int:
+    taken = {own[kind] for kind in kinds or [own["usual"]]}
+    if len(taken) > 1:
+        raise NoRouteError(
+            f"Column {name!r} of X has both None and NaN, and the model sends them "
+            "different ways. Use one of them for all missing values.",
+            node,
+        )
+    return taken.pop()
+
+
+class _Rows:
+    """What a table's types say, as scikit-learn would see them. Each is found once."""
+
+    def __init__(self, table: Any, locate: Locate) -> None:
+        self.table, self.locate = table, locate
+        self.form = cache(self._form)
+        self.missing_kinds = cache(self._missing_kinds)
+        self.holds_categories = cache(self._holds_categories)
+
+    def _form(self, features: tuple[int, ...]) -> Form:
+        """Return the form of some features, or of all, once they share an array."""
+        table = self.table
+        if not is_frame(table):
+            is_sparse, kind = sparse.issparse(table), table.dtype.kind
+            if kind in "iu" and not is_sparse:
+                return Form("integer")
+            return Form(
+                "float32" if table.dtype == np.float32 else "float64", is_sparse
+            )
+        with suppress(
+            ValueError, TypeError
+        ):  # text, or columns that the tree needs not
+            first = take_rows(table, np.arange(1))
+            first = take_columns(first, self.locate(features)) if features else first
+            floats = np.float64, np.float32
+            return Form(
+                check_array(first, dtype=floats, ensure_all_finite=False).dtype.name
+            )
+        return PLAIN
+
+    def _missing_kinds(self, feature: int) -> set[str]:
+        """Say whether missing values are "none" or "nan"; neither if there is no telling."""
+        position = self.locate([feature])[0]
+        values = read_column(self.table, position)
+        is_pandas = hasattr(self.table, "iloc")
+        if isinstance(values, Factor):
+            if not (values.positions < 0).any():
+                return set()
+            if is_pandas:
+                return {"nan"}
+            return (
+                set() if isinstance(next(iter(values.values), ""), bool) else {"none"}
+            )
+        if values.dtype != object:
+            return (
+                {"nan"}
+                if values.dtype.kind == "f" and np.isnan(values).any()
+                else set()
+            )
+        kinds = {"none" if v is None else "nan" for v in values if is_missing(v)}
+        if not is_frame(self.table) or (
+            is_pandas and self.table.dtypes.iloc[position] == object
+        ):
+            return kinds
+        is_number = any(isinstance(value, int) for value in values)
+        return {"nan"} if kinds and is_number else set()
+
+    def _holds_categories(self, feature: int) -> bool:
+        with suppress(
+            ValueError
+        ):  # a column that the tree does not need may be lacking
+            values = read_column(self.table, self.locate([feature])[0])
+            return (
+                isinstance(values, Factor)
+                and values.values[:1] not in ([True], [False])
+            ) or getattr(values, "declared", False)
+        return False
