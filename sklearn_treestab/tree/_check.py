@@ -38,6 +38,7 @@ def reconcile(nodes: Nodes, X: Any, reached: Array, every_row: bool) -> Nodes:
     row for which the tree does not claim to know the way.
     """
     table = as_table(X)
+    nodes = _with_times(nodes, table)
     mended: set[int] = set()
     while True:
         try:
@@ -64,6 +65,20 @@ def reconcile(nodes: Nodes, X: Any, reached: Array, every_row: bool) -> Nodes:
             node,
         )
     return nodes
+
+
+def _with_times(nodes: Nodes, table: Any) -> Nodes:
+    """Name the dates that reached an encoder as numbers, beside a column of numbers."""
+    types, branches = {}, dict(nodes.branches)
+    for node, groups in nodes.branches.items():
+        if any(isinstance(one, str) for group in groups for one in group):
+            continue
+        if (feature := nodes.feature[node]) not in types:
+            types[feature] = column(table, _position(nodes, node, table)).dtype
+        if types[feature].kind in "mM":
+            times = (np.array(group, np.int64).view(types[feature]) for group in groups)
+            branches[node] = tuple(tuple(map(as_category, one)) for one in times)
+    return nodes if branches == nodes.branches else replace(nodes, branches=branches)
 
 
 def _faults(nodes: Nodes, ends: Array, reached: Array) -> dict[int, Array]:

@@ -46,7 +46,7 @@ class Form(NamedTuple):
         return f"sparse {self.dtype}" if self.is_sparse else self.dtype
 
 
-#: The form that a tree's own arrays describe until it is read with rows, and the others.
+#: The form that a tree's own arrays describe unless it was read with rows.
 PLAIN = Form()
 OTHER_FORMS = (
     *(Form("float32"), Form("integer")),
@@ -165,7 +165,7 @@ class _Rows:
         return PLAIN
 
     def _missing_kinds(self, feature: int) -> set[str]:
-        """Say whether missing values are "none" or "nan"; neither if there is no telling."""
+        """Say whether missing values are "none" or "nan", if the types tell."""
         position = self.locate([feature])[0]
         values = read_column(self.table, position)
         is_pandas = hasattr(self.table, "iloc")
@@ -174,9 +174,7 @@ class _Rows:
                 return set()
             if is_pandas:
                 return {"nan"}
-            return (
-                set() if isinstance(next(iter(values.values), ""), bool) else {"none"}
-            )
+            return set() if _are_flags(values) else {"none"}
         if values.dtype != object:
             return (
                 {"nan"}
@@ -196,8 +194,10 @@ class _Rows:
             ValueError
         ):  # a column that the tree does not need may be lacking
             values = read_column(self.table, self.locate([feature])[0])
-            return (
-                isinstance(values, Factor)
-                and values.values[:1] not in ([True], [False])
-            ) or getattr(values, "declared", False)
+            if isinstance(values, Factor):
+                return values.declared or not _are_flags(values)
         return False
+
+
+def _are_flags(factor: Factor) -> bool:
+    return any(isinstance(value, bool) for value in factor.values[:1])

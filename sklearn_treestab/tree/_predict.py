@@ -111,7 +111,7 @@ def route(nodes: Nodes, X: Any) -> Array:
 
 
 def walk(nodes: Nodes, table: Any) -> tuple[Nodes, Array]:
-    """Return the tree as it holds for a table, and ``Router.descend``'s end of each row."""
+    """Return the tree as it holds for a table, and where each row's descent ends."""
     if nodes.exceptions:
         require_rows(table)
         nodes = for_rows(nodes, table, partial(locate_columns, nodes, table))
@@ -195,28 +195,29 @@ def category_codes(values: Array, codes: dict[Any, int]) -> Array:
     Files store categories as text, so the number 2 also finds the category "2".
     """
 
-    # Beside a missing value or another column, integers may have become floats.
-    are_floats = all(isinstance(category, float) for category in codes)
-
     def look_up(value: Any) -> float:
         if is_missing(value):
             return np.nan
-        category = as_category(value)
-        if category in codes:
+        if (category := as_category(value)) in codes:
             return codes[category]
-        spellings = [str(plain(value)), plain(value)]
-        if isinstance(category, float) and category.is_integer():
-            spellings.insert(0, str(int(category)))
-        elif are_floats and isinstance(value, (int, Decimal)):
-            spellings.append(float(value))
-        elif getattr(value, "tzinfo", None) and isinstance(value, datetime):
-            # polars hands NumPy its times in UTC, without their zone.
-            spellings.append(
-                as_category(value.astimezone(timezone.utc).replace(tzinfo=None))
-            )
-        return next((codes[one] for one in spellings if one in codes), len(codes))
+        found = (codes[one] for one in _spellings(value, are_floats) if one in codes)
+        return next(found, len(codes))
 
+    are_floats = all(isinstance(category, float) for category in codes)
     return np.fromiter(map(look_up, values.tolist()), np.float64, len(values))
+
+
+def _spellings(value: Any, as_float: bool) -> Iterator[Any]:
+    """List what a category can have become in a file, or in an array with others."""
+    if isinstance(value, float) and value.is_integer():
+        yield str(int(value))
+    yield str(plain(value))
+    if isinstance(value, datetime) and value.tzinfo:  # polars drops the zone
+        yield as_category(value.astimezone(timezone.utc).replace(tzinfo=None))
+    if isinstance(value, (np.datetime64, np.timedelta64)):
+        yield (value := int(value.astype(np.int64)))
+    if as_float and isinstance(value, (int, Decimal)):
+        yield float(value)
 
 
 class Router:

@@ -338,9 +338,10 @@ class _MemberView(ModelView):
         return self._decode(super().predictions_at(leaves))
 
     def _before_steps(self, splits_only: bool) -> Nodes:
-        nodes = super()._in_user_terms(super()._before_steps(splits_only), splits_only)
+        nodes = super()._before_steps(splits_only)
         if isinstance(self.model, Tree):  # the reader has already named its columns
             return nodes
+        nodes = super()._in_user_terms(nodes, splits_only)
         if nodes.classes is not None and not splits_only:
             nodes = replace(nodes, classes=np.array(self._decode(nodes.classes)))
         # A member saw its own sample of the rows, under weights of the ensemble's.

@@ -1,13 +1,16 @@
 """Random models and rows, for holding a tree that was read to its model's leaves.
 
-Each seed gives one example. Run many with ``python -m tests.tree.generated 0 20000``.
+Each seed gives one model and several tables; a model on one table is one example. Run
+many with ``python -m tests.tree.generated 0 4000``.
 """
 
 import datetime
 import sys
 import warnings
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -46,7 +49,9 @@ CATEGORIES = {
     "fractions": (STEPS / 10).tolist(),
     "flags": [bool(step % 4) for step in STEPS],
     "dates": [datetime.date(2024, 1, 1 + step) for step in range(13)],
-    "times": [datetime.datetime(2024, 1, 1, 3 * (step % 8), step) for step in range(13)],
+    "times": [
+        datetime.datetime(2024, 1, 1, 3 * (step % 8), step) for step in range(13)
+    ],
     "durations": [datetime.timedelta(hours=10 * step) for step in range(13)],
 }
 
@@ -106,10 +111,15 @@ def numeric_steps(ex):
 
 def categorical_steps(ex):
     dense = {"sparse_output": ex.chance(0.5)}
-    unknown = {"handle_unknown": "use_encoded_value", "unknown_value": ex.pick(-1, np.nan)}
+    unknown = {
+        "handle_unknown": "use_encoded_value",
+        "unknown_value": ex.pick(-1, np.nan),
+    }
     encoder = ex.pick(
         pp.OneHotEncoder(handle_unknown="ignore", drop=ex.pick(None, "first"), **dense),
-        pp.OneHotEncoder(handle_unknown="infrequent_if_exist", max_categories=4, **dense),
+        pp.OneHotEncoder(
+            handle_unknown="infrequent_if_exist", max_categories=4, **dense
+        ),
         pp.OrdinalEncoder(**unknown, encoded_missing_value=ex.pick(np.nan, -2)),
         pp.OrdinalEncoder(**unknown, max_categories=4, dtype=np.float32),
         pp.TargetEncoder(target_type="continuous"),
@@ -128,7 +138,11 @@ def final_step(ex, native=False):
     light = LGBMRegressor(
         n_estimators=2,
         **{"verbose": -1, "n_jobs": 1, "min_child_samples": 2, "min_data_in_bin": 1},
-        **{"min_data_per_group": 2, "cat_smooth": 1, "max_cat_to_onehot": ex.pick(1, 9)},
+        **{
+            "min_data_per_group": 2,
+            "cat_smooth": 1,
+            "max_cat_to_onehot": ex.pick(1, 9),
+        },
         **ex.pick({}, {}, {"zero_as_missing": True}, {"use_missing": False}),
         **depth,
     )
@@ -144,14 +158,18 @@ def final_step(ex, native=False):
         return ex.pick(light, extreme)
     tree = DecisionTreeRegressor(**depth)
     forest = RandomForestRegressor(2, **depth)
-    return ex.pick(tree, tree, tree, ExtraTreeRegressor(**depth), forest, light, extreme)
+    return ex.pick(
+        tree, tree, tree, ExtraTreeRegressor(**depth), forest, light, extreme
+    )
 
 
 def series(ex, library, kind, steps, gaps):
     """Make one column, in one of the types that the library has for its values."""
     is_number = kind in NUMBERS
     values = np.array(NUMBERS[kind].tolist() if is_number else CATEGORIES[kind], object)
-    values = [None if gap else one for one, gap in zip(values[steps], gaps, strict=True)]
+    values = [
+        None if gap else one for one, gap in zip(values[steps], gaps, strict=True)
+    ]
     whole = kind in ("counts", "signed", "large", "codes", "ids")
     if library == "polars":
         types = [None]
@@ -164,6 +182,10 @@ def series(ex, library, kind, steps, gaps):
         column, wanted = pl.Series(values), ex.pick(*types)
         return column if wanted is None else column.cast(wanted)
     column = pd.Series(values)
+    if library == "booster" and not is_number:
+        # XGBoost refuses categories that were not declared when it was fitted.
+        declared = ex.pick(CATEGORIES[kind], CATEGORIES[kind][::-1])
+        return pd.Series(pd.Categorical(values, declared))
     if is_number:
         nullable = "Int64" if whole else ex.pick("Float64", "Float32")
         return column.astype(ex.pick(column.dtype, "float32", "float32", nullable))
@@ -178,94 +200,110 @@ def series(ex, library, kind, steps, gaps):
     return column if wanted is None else column.astype(wanted)
 
 
-def make(seed):
-    """Return an unfitted model, training rows, their target, later rows, and oddities."""
-    ex = Example(np.random.default_rng(seed))
-    layout = ex.pick("numbers", "numbers", "numbers", "mixed", "mixed", "categories", "native")
-    libraries = ["pandas", "polars"] + ["numpy", "numpy", "sparse"] * (layout == "numbers")
-    library = "pandas" if layout == "native" else ex.pick(*libraries)
-    kinds = [ex.pick(*NUMBERS) for _ in range(2 * (layout != "categories"))]
-    kinds += [ex.pick(*CATEGORIES) for _ in range(ex.pick(1, 2) * (layout != "numbers"))]
-    if layout == "native":
-        kinds[2:] = [ex.pick("text", "codes") for _ in kinds[2:]]
-
-    steps = ex.rng.integers(13, size=(len(kinds), 2 * N_ROWS))
-    steps[:, :N_ROWS] -= steps[:, :N_ROWS] % 2
-    shares = np.repeat(ex.pick((0, 0), (0, 0.1), (0.1, 0.1)), N_ROWS)
-    gaps = ex.rng.random(steps.shape) < shares
-    effects = ex.rng.normal(size=14)[np.where(gaps, 13, steps)]
-    y = effects.sum(axis=0)[:N_ROWS]
-    names = [f"c{position}" for position in range(len(kinds))]
+def table(ex, library, kinds, seeds, *, training):
+    """Make rows and a target. Numbers change their type from one table to the next."""
+    steps = ex.rng.integers(13, size=(len(kinds), N_ROWS))
+    steps -= steps % 2 * training
+    gaps = ex.rng.random(steps.shape) < ex.pick(0, 0.1)
+    y = ex.rng.normal(size=14)[np.where(gaps, 13, steps)].sum(axis=0)
     if library in ("numpy", "sparse"):
         X = np.column_stack([NUMBERS[k][s] for k, s in zip(kinds, steps, strict=True)])
         X = np.where(gaps.T, np.nan, X) if gaps.any() else X
         X = X.astype(ex.pick(X.dtype, np.float32, np.float64))
-        X = ex.pick(sparse.csr_matrix, sparse.csc_matrix)(X) if library == "sparse" else X
-    else:
-        parts = zip(names, kinds, steps, gaps, strict=True)
-        columns = {name: series(ex, library, *rest) for name, *rest in parts}
-        X = (pl if library == "polars" else pd).DataFrame(columns)
+        is_sparse = library == "sparse" and ex.chance(0.8)
+        return ex.pick(sparse.csr_matrix, sparse.csc_matrix)(X) if is_sparse else X, y
+    columns = {}
+    for position, kind in enumerate(kinds):
+        own = ex if kind in NUMBERS else Example(np.random.default_rng(seeds[position]))
+        columns[f"c{position}"] = series(
+            own, library, kind, steps[position], gaps[position]
+        )
+    return (pl if library == "polars" else pd).DataFrame(columns), y
 
+
+def make_model(ex, layout, names):
     before = []
-    if layout == "native":
-        for name in names[2:]:
-            X[name] = pd.Categorical(X[name].astype("Int64") if kinds[names.index(name)] == "codes" else X[name])
-    elif layout == "mixed":
+    if layout == "mixed":
         parts = [numeric_steps(ex), categorical_steps(ex)]
         numbers, categories = (make_pipeline(*p) if p else "passthrough" for p in parts)
-        before = [
-            ColumnTransformer(
-                [("numbers", numbers, names[:2]), ("categories", categories, names[2:])],
-                sparse_threshold=ex.pick(0.0, 1.0),
-                transformer_weights=ex.pick(None, None, {"numbers": 0.3}),
-            ),
-            *[pp.MaxAbsScaler()] * ex.chance(0.15),
-        ]
-    else:
+        columns = ColumnTransformer(
+            [("numbers", numbers, names[:2]), ("categories", categories, names[2:])],
+            sparse_threshold=ex.pick(0.0, 1.0),
+            transformer_weights=ex.pick(None, None, {"numbers": 0.3}),
+        )
+        before = [columns, *[pp.MaxAbsScaler()] * ex.chance(0.15)]
+    elif layout != "native":
         before = numeric_steps(ex) if layout == "numbers" else categorical_steps(ex)
     final = final_step(ex, native=layout == "native")
     model = make_pipeline(*before, final) if before else final
-    if layout == "numbers" and isinstance(final, DecisionTreeRegressor) and ex.chance(0.1):
-        model = BaggingRegressor(model, 2, bootstrap_features=True, random_state=0)
-    return model, X[:N_ROWS], y, X[N_ROWS:], ex.oddities
+    if layout == "numbers" and type(final) is DecisionTreeRegressor and ex.chance(0.1):
+        return BaggingRegressor(model, 2, bootstrap_features=True, random_state=0)
+    return model
 
 
-#: What may be refused although the example is not odd, since no tree can say it.
+def make(seed, n_tables):
+    """Return an unfitted model, its target, its tables, and what is odd about it."""
+    ex = Example(np.random.default_rng(seed))
+    layout = ex.pick(*["numbers"] * 3, "mixed", "mixed", "categories", "native")
+    arrays = ["numpy", "numpy", "sparse"] * (layout == "numbers")
+    library = "booster" if layout == "native" else ex.pick("pandas", "polars", *arrays)
+    choices = ("text", "codes") if layout == "native" else CATEGORIES
+    kinds = [ex.pick(*NUMBERS) for _ in range(2 * (layout != "categories"))]
+    kinds += [ex.pick(*choices) for _ in range(ex.pick(1, 2) * (layout != "numbers"))]
+    seeds = ex.rng.integers(2**31, size=len(kinds))
+    model = make_model(ex, layout, [f"c{position}" for position in range(len(kinds))])
+    X, y = table(ex, library, kinds, seeds, training=True)
+    later = [
+        table(ex, library, kinds, seeds, training=False) for _ in range(n_tables - 1)
+    ]
+    return model, y, [X, *(rows for rows, _ in later)], ex.oddities
+
+
+#: What may be refused although the model is not odd, since no tree can say it.
 REFUSALS = ("a whole range of its inputs", "two numbers stand for", "None from NaN")
 
 
-def check(seed):
-    """Say what became of one example. A wrong leaf, or a needless refusal, fails."""
+def check(seed, n_tables=8):
+    """Count what became of one model's examples. A wrong or needless answer fails."""
+    outcomes = Counter()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        model, X, y, later, oddities = make(seed)
-        try:
-            model.fit(X, y).predict(later)
-            model.predict(X)
-        except Exception:  # the libraries refuse many combinations, each in its own way
-            return "not fitted"
-        outcome = "right"
-        for rows, given in ((X, None), (later, None), (later, later), (later, X)):
-            expected = leaf_ids(model, rows).reshape(N_ROWS, -1).T
+        model, y, tables, oddities = make(seed, n_tables)
+        expected = {}
+        # The libraries refuse many combinations, each with an error of its own.
+        with suppress(Exception):
+            model.fit(tables[0], y)
+            for position, rows in enumerate(tables):
+                with suppress(Exception):
+                    expected[position] = leaf_ids(model, rows).reshape(N_ROWS, -1).T
+        if not expected:
+            return outcomes
+
+        @cache
+        def read(position):
+            trees = as_trees(model, None if position is None else tables[position])
+            return [Tree.from_json(tree.to_json()) for tree in trees]
+
+        last = max(expected)
+        for position, given in [*((one, None) for one in expected), (last, last)]:
             try:
-                trees = as_trees(model, given)
-                trees = [Tree.from_json(tree.to_json()) for tree in trees]
-                found = [tree.apply(rows) for tree in trees]
+                found = [tree.apply(tables[position]) for tree in read(given)]
             except ValueError as error:
                 assert oddities or any(one in str(error) for one in REFUSALS), error
-                outcome = "refused"
+                outcomes["refused"] += 1
             else:
-                wrong = np.count_nonzero(found != expected)
-                assert not wrong, f"{wrong} wrong leaves, read with rows: {given is not None}"
-    return outcome
+                assert np.array_equal(found, expected[position]), (position, given)
+                outcomes["right"] += 1
+    return outcomes
 
 
 if __name__ == "__main__":
-    outcomes = Counter()
+    totals = Counter()
     for seed in range(*map(int, sys.argv[1:])):
         try:
-            outcomes[check(seed)] += 1
+            outcomes = check(seed)
+            totals += outcomes + Counter(models=bool(outcomes))
         except Exception as error:
-            outcomes["failed"] += 1
+            totals["failed"] += 1
             print(seed, type(error).__name__, str(error)[:240], flush=True)
-    print(dict(outcomes))
+    print(dict(totals))

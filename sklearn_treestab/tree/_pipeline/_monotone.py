@@ -36,7 +36,7 @@ _STAIRS = (preprocessing.Binarizer, preprocessing.KBinsDiscretizer)
 #: For each precision, the integer of the same size, and an input beyond all data.
 _SEARCHED = {"float64": (np.int64, 2.0**512), "float32": (np.int32, 2.0**100)}
 #: A search tries about so many values at once, since each call of a step is slow.
-_TRIED_AT_ONCE = 2**13
+_TRIED_AT_ONCE = 2**11
 #: A range of inputs counts as one number up to this width, relative to its size.
 _ONE_NUMBER = 1e-5
 
@@ -195,7 +195,7 @@ def _limits(split: Split, blurred: bool) -> list[float]:
 
 
 def _moved(mark: Mark, below: float, high: float) -> Mark:
-    """Give a mark the inputs above ``below`` and up to ``high``, and the shortest one."""
+    """Give a mark the inputs in (``below``, ``high``], and name it by the shortest."""
     low = math.nextafter(below, math.inf)
     if below == high:
         return mark._replace(low=math.inf, high=-math.inf)
