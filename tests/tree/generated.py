@@ -289,7 +289,8 @@ def check(seed, n_tables=8):
             try:
                 found = [tree.apply(tables[position]) for tree in read(given)]
             except ValueError as error:
-                assert oddities or any(one in str(error) for one in REFUSALS), error
+                if not oddities and not any(one in str(error) for one in REFUSALS):
+                    raise
                 outcomes["refused"] += 1
             else:
                 assert np.array_equal(found, expected[position]), (position, given)
