@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -14,6 +15,7 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
@@ -138,6 +140,26 @@ def _at_best_round(model: Any) -> Any:
     else:
         return model
     return clone(model).set_params(n_estimators=rounds, **settings)
+
+
+def without_early_stopping(
+    estimator: Any, params: Mapping[str, Any]
+) -> tuple[Any, int | None]:
+    """Fix the rounds of a fitted booster that ``params`` gives no rows to stop by.
+
+    Also return their number, or None with an estimator that is left as it is.
+    """
+    parts = unwrap(estimator, fitted=False)
+    settings = parts.core.get_params() if hasattr(parts.core, "get_params") else {}
+    if (
+        any(settings.get(key) for key in _LIGHTGBM_STOPPING)
+        and not any("eval_" in key for key in params)
+        and all(isinstance(wrapper, Pipeline) for wrapper in parts.wrappers)
+    ):
+        with suppress(NotFittedError):
+            if (core := _at_best_round(parts.core)) is not parts.core:
+                return rebuild(estimator, lambda _: core), core.n_estimators
+    return estimator, None
 
 
 def _weight_request(model: Any) -> bool | str | None:

@@ -226,6 +226,8 @@ class Run:
     score_name: str = "score"
     #: The old and the new value of each parameter that was scaled to the resamples.
     scaled: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    #: The number of rounds that stands in for a booster's early stopping, if any does.
+    rounds: int | None = None
     #: What each fit needs besides its rows. It is not stored.
     task: dict[str, Any] = field(default_factory=dict)
     #: One per split; unfitted where the fit failed.
@@ -376,6 +378,7 @@ class Run:
             "alive": self.alive,
             "score_name": self.score_name,
             "scaled": self.scaled,
+            "rounds": self.rounds,
         }
 
     @classmethod

@@ -239,6 +239,11 @@ def learner_caveats(run: Run) -> list[str]:
             "rows that previous saw flatters both the score and the stability. The "
             "honest trial is backtest_retraining."
         )
+    if run.rounds is not None:
+        notes.append(
+            f"Each model runs for the {plural(run.rounds, 'round')} that the fitted "
+            "booster kept. Pass eval_set to let each stop early on its own."
+        )
     if failed := len(run.models) - len(run.alive):
         notes.append(
             f"{failed} of the {len(run.models)} fits failed, or their models could not "

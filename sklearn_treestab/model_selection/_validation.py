@@ -32,6 +32,7 @@ from sklearn_treestab.model_selection._refit import (
     fit_weights,
     require_refittable,
     scaled_clone,
+    without_early_stopping,
 )
 from sklearn_treestab.model_selection._resampling import (
     Data,
@@ -210,6 +211,7 @@ def plan_run(
     if params is not None and not isinstance(params, Mapping):
         raise TypeError("params must be a dict, such as {'sample_weight': weights}.")
     params = dict(params or {})
+    estimator, rounds = without_early_stopping(estimator, params)
     rows = check_rows(X, y, fit_weights(estimator, params), *evaluation_rows)
     scorer, raises = None, error_score == "raise"
     if scoring is not False:
@@ -255,7 +257,7 @@ def plan_run(
     }
     options = check_options(measure_params, chosen)
     name = score_name(estimator, scoring)
-    return Run(clone(estimator), data, chosen, options, name, scaled, task)
+    return Run(clone(estimator), data, chosen, options, name, scaled, rounds, task)
 
 
 def _route(

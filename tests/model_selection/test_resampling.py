@@ -95,6 +95,33 @@ def test_error_score_covers_a_failed_prediction():
         cross_validate_stability(model, rows, y, cv=cv, error_score="raise")
 
 
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+@pytest.mark.filterwarnings("ignore:.*(eval_set|valid feature names)")
+def test_boosters_with_early_stopping(library):
+    module = pytest.importorskip(library)
+    options = {"early_stopping_rounds": 2, "learning_rate": 0.5, "n_jobs": 1}
+    rows, y = X[:, :3], X[:, 3]
+    params = {"eval_set": [(rows[::3] + 0.2, y[::3])]}
+    if library == "xgboost":
+        booster, params = module.XGBRegressor(**options), params | {"verbose": False}
+    else:
+        booster = module.LGBMRegressor(verbose=-1, **options)
+    fitted = StabilityCV(booster, n_repeats=1).fit(rows, y, **params)
+    assert fitted.summary_["mean"].min() > 0.3
+    assert {one.early_stopping_rounds for one in fitted.estimators_} == {2}
+    with pytest.raises(ValueError, match=r"(?s)fits failed.*early stopping"):
+        StabilityCV(booster, n_repeats=1).fit(rows, y)
+
+    booster.fit(rows, y, **params)
+    kept = (
+        booster.best_iteration + 1 if library == "xgboost" else booster.best_iteration_
+    )
+    fitted = StabilityCV(make_pipeline(booster), n_repeats=1).fit(rows, y)
+    assert {one[-1].n_estimators for one in fitted.estimators_} == {kept}
+    assert f"runs for the {kept} round" in fitted.summary()
+    assert booster.early_stopping_rounds == 2
+
+
 class Misrouting(DecisionTreeClassifier):
     """Its own leaves are not those that its thresholds say."""
 

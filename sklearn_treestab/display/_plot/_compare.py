@@ -202,12 +202,11 @@ class ComparisonDisplay:
                 f"{type(result).__name__}. For learners, use from_estimators."
             )
         measure, table = get_measure(result.measure), result.table
-        order = np.argsort(
-            -table["mean"] if measure.greater_is_better else table["mean"],
-            kind="stable",
-        )
+        sign = -1 if measure.greater_is_better else 1
+        constant = np.array([name in result.no_evidence for name in table["learner"]])
+        order = np.lexsort((sign * table["mean"], constant))
         names, mean, low, high = (table[column][order] for column in wanted)
-        constant = np.array([name in result.no_evidence for name in names])
+        constant = constant[order]
         leads = np.array(
             [n == result.best or n in result.tied_with_best for n in names]
         )
