@@ -1,6 +1,6 @@
 """What stability costs beyond the fits, on large data.
 
-Name parts to run only those: overhead, parallel, memory, growth, search.
+Name parts to run only those: overhead, checked, parallel, memory, growth, search.
 """
 
 import resource
@@ -67,6 +67,24 @@ def overhead():
             f"{cost:.2f} times as long (limit 1.15: {verdict(cost <= 1.15)})",
             flush=True,
         )
+
+
+def checked():
+    """The same with a measure of structure, so that each tree is read and checked."""
+    X, y = data(200_000)
+    tree = DecisionTreeClassifier(max_depth=5, random_state=0)
+    measures = ["adjusted_region", "agreement", "split_similarity"]
+    jobs = {
+        "peer": partial(fits_alone, tree, X, y, 10),
+        "ours": partial(StabilityCV(tree, cv=10, measures=measures).fit, X, y),
+    }
+    times = best_times(jobs, repeats=1, clock=time.process_time)
+    cost = times["ours"] / times["peer"]
+    print(
+        f"200,000 x 20, 10 folds, depth 5, trees checked: {cost:.2f} times the CPU "
+        f"time of cross_validate and one fit (limit 1.15: {verdict(cost <= 1.15)})",
+        flush=True,
+    )
 
 
 def parallel():

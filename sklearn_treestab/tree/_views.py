@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
+from sklearn.ensemble import StackingClassifier, StackingRegressor
 
 from sklearn_treestab.tree._check import reconcile
 from sklearn_treestab.tree._decisions import DECISION_WRAPPERS, with_decisions
@@ -62,14 +63,18 @@ def traits_of(model: Any, *, fitted: bool = True, name: str = "model") -> Traits
     if isinstance(core, Tree):
         task = "regression" if core.classes is None else "classification"
         return Traits("Tree", kind, task, core._nodes.probabilities is not None, False)
-    predicts = kind != "clusterer" and hasattr(core, "predict") and hasattr(core, "fit")
+    # A stack cannot predict until a fit gives it its default final estimator.
+    is_stack = isinstance(core, (StackingClassifier, StackingRegressor))
+    has_predict = is_stack or hasattr(core, "predict")
+    predicts = kind != "clusterer" and has_predict and hasattr(core, "fit")
     task = "classification" if predicts and is_classifier(core) else "regression"
     base = getattr(core, "estimator", None) if kind == "ensemble" else None
     return Traits(
         name=type(core).__name__,
         kind=kind,
         task=task if predicts else None,
-        has_probabilities=hasattr(model, "predict_proba"),
+        has_probabilities=hasattr(model, "predict_proba")
+        or (is_stack and task == "classification" and core.final_estimator is None),
         multi_output=getattr(core, "n_outputs_", 1) > 1,
         has_leaves=reader is not None and (base is None or _has_leaves(base)),
     )

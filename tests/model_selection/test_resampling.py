@@ -8,7 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import model_selection as ms
-from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    RandomForestClassifier,
+    StackingClassifier,
+)
 from sklearn.exceptions import FitFailedWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -67,6 +71,7 @@ OF_LABELS = ["agreement", "adjusted_agreement"]
             ["adjusted_proximity", "proximity_agreement", *OF_LABELS],
         ),
         (LogisticRegression(max_iter=500), OF_LABELS),
+        (StackingClassifier([("tree", tree())], cv=2), OF_LABELS),
         (BaggingClassifier(LogisticRegression(max_iter=500), 2), OF_LABELS),
     ],
 )
