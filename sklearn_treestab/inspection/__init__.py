@@ -11,6 +11,10 @@ from sklearn_treestab.inspection._importance._stability import (
 from sklearn_treestab.inspection._rows import row_instability
 from sklearn_treestab.inspection._rules import rule_stability
 from sklearn_treestab.inspection._seeds import seed_stability
+from sklearn_treestab.inspection._significance._verdicts import (
+    prune_to_significant,
+    split_significance,
+)
 from sklearn_treestab.inspection._splits import split_stability
 from sklearn_treestab.utils._estimators import publish
 
@@ -22,10 +26,12 @@ __all__ = [
     "cluster_trees",
     "feature_usage",
     "importance_stability",
+    "prune_to_significant",
     "representative_tree",
     "row_instability",
     "rule_stability",
     "seed_stability",
+    "split_significance",
     "split_stability",
     "tree_diff",
 ]

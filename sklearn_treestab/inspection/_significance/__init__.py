@@ -1,0 +1,1 @@
+"""Which splits of a fitted tree are real."""
