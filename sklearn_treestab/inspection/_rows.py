@@ -9,8 +9,9 @@ import numpy as np
 
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.metrics._contingency import majority
+from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._labels import align, encode
+from sklearn_treestab.utils._labels import align, check_ids, encode
 from sklearn_treestab.utils._validation import check_flag, n_rows
 
 
@@ -36,6 +37,12 @@ def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Arr
         - ``prediction``: that of the full-data model, unless that fit failed.
         - ``majority``, ``flip_rate``, for classification: its commonest label (the
           smallest in a tie), and the share of models that give another.
+        - ``probability_of``, for a classifier with probabilities: the rarer of two
+          classes in the training rows, and of more the row's ``majority``.
+        - ``probability``: the full-data model's probability of that class, and
+          ``probability_mean``, ``probability_std``, ``probability_min`` and
+          ``probability_max`` those of the resampled models. They can spread widely
+          where no label ever flips.
         - ``mean``, ``std``, ``min``, ``max``, for regression: of its predictions.
 
     Examples
@@ -50,8 +57,19 @@ def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Arr
     >>> int(rows["n_models"][0]), float(rows["flip_rate"][0])
     (15, 0.0)
     """
-    resamples = Resamples(evaluation)
-    check_flag(held_out, "held_out")
+    table = row_table(Resamples(evaluation), check_flag(held_out, "held_out"))
+    if unknown := np.count_nonzero(table["n_models"] < 2):
+        warnings.warn(
+            f"{unknown} of the {len(table['row'])} rows were held out from fewer than "
+            "two models, so their instability is NaN. Use more splits.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return table
+
+
+def row_table(resamples: Resamples, held_out: bool = False) -> dict[str, Array]:
+    """Return the result of :func:`row_instability`, without its warning."""
     resamples.require_predictions()
     count = n_rows(resamples.data.X_eval)
     used = np.ones((len(resamples.alive), count), dtype=bool)
@@ -66,24 +84,45 @@ def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Arr
             "held_out=True needs rows that two or more models did not train on, and "
             "this cv has none. Use cv=None, a repeated splitter, or X_eval."
         )
-    if not known.all():
-        warnings.warn(
-            f"{count - known.sum()} of the {count} rows were held out from fewer than "
-            "two models, so their instability is NaN. Use more splits.",
-            UserWarning,
-            stacklevel=2,
-        )
     table = {"row": np.arange(count), "n_models": n_models}
     if resamples.has_full:
         table["prediction"] = resamples.full.predict().ravel()
     predictions = [view.predict().ravel()[known] for view in resamples.views]
     describe = _votes if resamples.traits.task == "classification" else _spread
-    for name, values in describe(predictions, used[:, known]).items():
+    columns = describe(predictions, used[:, known])
+    if "majority" in columns and resamples.traits.has_probabilities:
+        columns |= _probabilities(resamples, columns["majority"], known, used[:, known])
+    for name, values in columns.items():
         table[name] = values
         if not known.all():
-            table[name] = np.full(count, None if name == "majority" else np.nan)
+            is_label = name in ("majority", "probability_of")
+            table[name] = np.full(count, None if is_label else np.nan)
             table[name][known] = values
     return table
+
+
+def _probabilities(
+    resamples: Resamples, majority: Array, known: Array, used: Array
+) -> dict[str, Array]:
+    """Describe each row's probability of one class, which a model may not know."""
+    classes, codes = encode(check_ids(resamples.data.y, "y"))
+    shown = majority
+    if len(classes) == 2:
+        first, second = np.bincount(codes, resamples.data.weights)
+        shown = np.repeat(classes[[int(second <= first)]], len(majority))
+    labels, wanted = encode(shown)
+
+    def of(view: ModelView) -> Array:
+        own, probabilities = view.probabilities()
+        places = {label: place for place, label in enumerate(own.tolist())}
+        column = np.array([places.get(label, -1) for label in labels.tolist()])[wanted]
+        return np.where(column < 0, 0.0, probabilities[np.flatnonzero(known), column])
+
+    table = {"probability_of": shown}
+    if resamples.has_full:
+        table["probability"] = of(resamples.full)
+    spread = _spread(list(map(of, resamples.views)), used)
+    return table | {f"probability_{name}": one for name, one in spread.items()}
 
 
 def _votes(predictions: list[Array], used: Array) -> dict[str, Array]:

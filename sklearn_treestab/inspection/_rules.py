@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.inspection._resamples import Resamples
-from sklearn_treestab.inspection._splits import MIN_ROWS
+from sklearn_treestab.inspection._splits import MIN_ROWS, rows_of_full_tree, worded_tree
 from sklearn_treestab.metrics._contingency import cells
-from sklearn_treestab.preprocessing._regions import Catalogue
+from sklearn_treestab.preprocessing._leaves import Catalogue
+from sklearn_treestab.tree._export import path_conditions
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import encode
-from sklearn_treestab.utils._text import in_order
-from sklearn_treestab.utils._validation import check_count
+from sklearn_treestab.utils._text import in_order, objects
+from sklearn_treestab.utils._validation import check_count, check_flag
 
 
-def rule_stability(evaluation: Any, *, min_rows: int = MIN_ROWS) -> dict[str, Array]:
+def rule_stability(
+    evaluation: Any, *, min_rows: int = MIN_ROWS, rounded: bool = False
+) -> dict[str, Array]:
     """Say how well each rule of the full-data tree holds in the resampled trees.
 
     Parameters
@@ -25,6 +28,9 @@ def rule_stability(evaluation: Any, *, min_rows: int = MIN_ROWS) -> dict[str, Ar
         Fitted, with a single tree of one target as its estimator.
     min_rows : int, default=5
         Rules with fewer evaluation rows go last, since they match easily by luck.
+    rounded : bool, default=False
+        Write the shortest thresholds that divide the training and the evaluation rows
+        as the exact ones do, and mark them "(rounded)".
 
     Returns
     -------
@@ -34,6 +40,10 @@ def rule_stability(evaluation: Any, *, min_rows: int = MIN_ROWS) -> dict[str, Ar
 
         - ``node``, ``rule``, ``prediction``: the leaf's id in the model, its
           conditions as text, and its label or value.
+        - ``rate``, ``rate_low``, ``rate_high``: the observed share of class ``rate_of``
+          among its training rows, or their mean, with a 95% interval that allows for
+          the splits having been chosen on them. Sample weights count, and class weights
+          do not. ``rate_of`` is the rarer of two classes, and of more the leaf's label.
         - ``n_rows``, ``support``: its evaluation rows, and their share of the weight.
           Where there are none, the columns below are NaN.
         - ``jaccard``, ``ci_low``, ``ci_high``: the mean over the resampled trees of
@@ -56,17 +66,23 @@ def rule_stability(evaluation: Any, *, min_rows: int = MIN_ROWS) -> dict[str, Ar
     >>> rules["rule"][0], int(rules["n_rows"][0])
     ('petal width (cm) <= 0.8', 50)
     """
-    return rule_table(Resamples(evaluation), check_count(min_rows, "min_rows", 1))
+    options = check_count(min_rows, "min_rows", 1), check_flag(rounded, "rounded")
+    return rule_table(Resamples(evaluation), *options)
 
 
-def rule_table(resamples: Resamples, min_rows: int = MIN_ROWS) -> dict[str, Array]:
+def rule_table(
+    resamples: Resamples, min_rows: int = MIN_ROWS, rounded: bool = False
+) -> dict[str, Array]:
     """Return the result of :func:`rule_stability`."""
     resamples.require_single_trees()
     resamples.require_predictions()
     full, rows, weights = resamples.full, resamples.rows, resamples.weights
-    catalogue = Catalogue(full.model, full.X)
-    catalogue.features_with_missing = resamples.features_with_missing
-    leaves, size = catalogue.table, catalogue.size
+    data, training = resamples.data, rows_of_full_tree(resamples)[0]
+    catalogue = Catalogue.read(training, data.y, data.weights)
+    leaves, size = dict(catalogue.table), catalogue.size
+    if rounded or catalogue.trees[0].in_user_terms:
+        nodes = worded_tree(resamples, rounded)
+        leaves["rule"] = objects(path_conditions(nodes, nodes.leaves))
     leaf = catalogue.locate(full.leaves())[rows, 0]
     count, mass = np.bincount(leaf, None, size), np.bincount(leaf, weights, size)
     stated = leaves["prediction"][leaf]
@@ -91,6 +107,7 @@ def rule_table(resamples: Resamples, min_rows: int = MIN_ROWS) -> dict[str, Arra
         "node": leaves["region"],
         "rule": leaves["rule"],
         "prediction": leaves["prediction"],
+        **{name: column for name, column in leaves.items() if name.startswith("rate")},
         "n_rows": count,
         "support": mass / mass.sum(),
         "jaccard": jaccard,

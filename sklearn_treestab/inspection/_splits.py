@@ -24,7 +24,6 @@ the work grows as rows times depth, as routing does.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -32,11 +31,18 @@ import numpy as np
 
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.model_selection._resampling import Data
-from sklearn_treestab.tree._export import any_value, branch_text
-from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.tree._export import (
+    Worded,
+    path_conditions,
+    split_text,
+    with_rounded,
+    worded_for,
+)
+from sklearn_treestab.tree._nodes import LEAF, Nodes, join_ranges
+from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import in_order, objects
-from sklearn_treestab.utils._validation import check_count, check_number
+from sklearn_treestab.utils._validation import check_count, check_flag, check_number
 
 #: For two even halves, this lets 8% of the rows change sides.
 MIN_SIMILARITY = 0.7
@@ -58,7 +64,11 @@ _SLACK = 1e-9
 
 
 def split_stability(
-    evaluation: Any, *, min_similarity: float = MIN_SIMILARITY, min_rows: int = MIN_ROWS
+    evaluation: Any,
+    *,
+    min_similarity: float = MIN_SIMILARITY,
+    min_rows: int = MIN_ROWS,
+    rounded: bool = False,
 ) -> dict[str, Array]:
     """Say how often each split of the full-data tree recurs in the resampled trees.
 
@@ -77,6 +87,9 @@ def split_stability(
     min_rows : int, default=5
         A few rows are easily parted by luck. So a split that parts fewer than this
         from the rest recurs only where the very same rows are divided identically.
+    rounded : bool, default=False
+        In the text, write the shortest thresholds that divide the training and the
+        evaluation rows as the exact ones do, and mark them "(rounded)".
 
     Returns
     -------
@@ -84,8 +97,8 @@ def split_stability(
         One row per split, the most recurrent first.
 
         - ``node``, ``depth``: the node's id in the model, and the splits above it.
-        - ``test``, ``where``: its first branch (all of them if there are more than
-          two) and the conditions that lead to it, as text.
+        - ``test``, ``where``: its condition (or its feature and the categories of each
+          branch) and the conditions that lead to it, as text.
         - ``feature``, ``cut``: what it splits on. A categorical split's threshold is
           NaN.
         - ``n_rows``, ``support``: the evaluation rows there, and their share of the
@@ -112,7 +125,22 @@ def split_stability(
     >>> splits["test"][0], float(splits["recurrence"][0])
     ('petal width (cm) <= 0.8', 1.0)
     """
-    return Recurrence(Resamples(evaluation), min_similarity, min_rows).table
+    return Recurrence(Resamples(evaluation), min_similarity, min_rows, rounded).table
+
+
+def worded_tree(resamples: Resamples, rounded: Any = False) -> Worded:
+    """Prepare the tree of all rows to be printed beside the evaluation's rows."""
+    nodes, views = resamples.full_tree, rows_of_full_tree(resamples)
+    worded = worded_for(nodes, *(view.own_rows for view in views))
+    if not check_flag(rounded, "rounded"):
+        return worded
+    return with_rounded(worded, *((v.own_rows, v.leaf_positions()) for v in views))
+
+
+def rows_of_full_tree(resamples: Resamples) -> list[ModelView]:
+    """View the model of all rows on the training rows, and on any other given ones."""
+    full, data = resamples.full, resamples.data
+    return [ModelView(full.model, data.X, full.name), full] if data.fresh else [full]
 
 
 class Recurrence:
@@ -123,17 +151,14 @@ class Recurrence:
         resamples: Resamples,
         min_similarity: Any = MIN_SIMILARITY,
         min_rows: Any = MIN_ROWS,
+        rounded: Any = False,
     ) -> None:
         limits = (
             check_number(min_similarity, "min_similarity", 0, 1, "right"),
             check_count(min_rows, "min_rows", 1),
         )
         self.resamples, full = resamples, resamples.full_tree
-        self.nodes = replace(
-            full,
-            features_with_missing=full.features_with_missing
-            | resamples.features_with_missing,
-        )
+        self.nodes = worded_tree(resamples, rounded)
         weights = resamples.weights
         self.routed = Routed(full, resamples.reached(resamples.full, full), weights)
         shape = len(resamples.trees), len(full.splits)
@@ -159,8 +184,8 @@ class Recurrence:
         table = {
             "node": nodes.ids[splits],
             "depth": nodes.depths[splits],
-            "test": objects([_split_text(nodes, split) for split in splits.tolist()]),
-            "where": objects(_conditions_above(nodes)),
+            "test": objects([split_text(nodes, split) for split in splits.tolist()]),
+            "where": objects(path_conditions(nodes, splits)),
             "feature": objects([nodes.feature_names[f] for f in nodes.feature[splits]]),
             "cut": nodes.threshold[splits],
             "n_rows": self.routed.count[splits],
@@ -222,31 +247,6 @@ def _widening(data: Data, alive: Array) -> float:
     return 1 / variation if 0 < variation < _LEAST_FULL_VARIATION else 1.0
 
 
-def _split_text(nodes: Nodes, split: int) -> str:
-    count = len(nodes.children(split))
-    shown = range(count if count > 2 else 1)
-    return " | ".join(branch_text(nodes, split, branch) for branch in shown)
-
-
-def _conditions_above(nodes: Nodes) -> list[str]:
-    """Describe the rows that reach each split, with one condition per feature."""
-    boxes: dict[int, dict[tuple[int, bool], tuple[Any, str]]] = {0: {}}
-    for split in nodes.splits[1:].tolist():
-        parent = int(nodes.parent[split])
-        feature = int(nodes.feature[parent])
-        box, key = boxes[parent], (feature, parent in nodes.branches)
-        before = box[key][0] if key in box else any_value(nodes, parent)
-        after = before.narrowed(nodes, parent, nodes.branch[split])
-        text = after.describe(
-            nodes.feature_names[feature], feature in nodes.features_with_missing
-        )
-        boxes[split] = box | {key: (after, text)}
-    return [
-        " and ".join(text for _, text in boxes[split].values()) or "always"
-        for split in nodes.splits.tolist()
-    ]
-
-
 class Routed:
     """A tree, with the leaf and the weight of each row."""
 
@@ -259,24 +259,12 @@ class Routed:
         self.count = np.searchsorted(reached[self.rows], self.ends) - self.first
         self.mass = nodes.subtree_sums(np.bincount(reached, weights, len(nodes)))
 
-    def children(self, splits: Array) -> tuple[Array, Array]:
-        """List all children of ``splits``, each with its parent's place there."""
-        start = self.nodes.child_start
-        owner, places = _stretches(start[splits], start[splits + 1] - start[splits])
-        return owner, self.nodes.child_list[places]
-
-
-def _stretches(starts: Array, lengths: Array) -> tuple[Array, Array]:
-    """Join ranges, and say which range each entry is from."""
-    owner = np.repeat(np.arange(len(starts)), lengths)
-    return owner, np.arange(len(owner)) + (starts - lengths.cumsum() + lengths)[owner]
-
 
 class _SharedRows:
     """Counts the rows that some nodes of one tree share with any node of another."""
 
     def __init__(self, own: Routed, chosen: Array, other: Routed) -> None:
-        owner, places = _stretches(own.first[chosen], own.count[chosen])
+        owner, places = join_ranges(own.first[chosen], own.count[chosen])
         rows, self.other = own.rows[places], other
         keys = chosen[owner] * len(other.nodes) + other.reached[rows]
         self.running = None
@@ -355,14 +343,14 @@ def _descend(
     own: Routed, mine: Array, other: Routed, min_similarity: float, min_rows: int
 ) -> list[tuple[Array, Array, Array]]:
     """Walk down ``other`` with all of the splits ``mine``, and list the matches."""
-    shared = _SharedRows(own, own.children(mine)[1], other)
+    shared = _SharedRows(own, own.nodes.children_of(mine)[1], other)
     theirs, tries, found = np.zeros_like(mine), np.zeros_like(mine), []
     while len(mine):
         # One cell for each child of mine with each child of theirs.
-        my_pair, my_children = own.children(mine)
-        their_pair, their_children = other.children(theirs)
+        my_pair, my_children = own.nodes.children_of(mine)
+        their_pair, their_children = other.nodes.children_of(theirs)
         widths = np.bincount(their_pair)
-        row, col = _stretches((widths.cumsum() - widths)[my_pair], widths[my_pair])
+        row, col = join_ranges((widths.cumsum() - widths)[my_pair], widths[my_pair])
         count, mass = shared(my_children[row], their_children[col])
         pair = my_pair[row]
         a, b = _divide(my_pair, row, count, mass), _divide(their_pair, col, count, mass)

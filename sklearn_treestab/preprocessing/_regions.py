@@ -2,48 +2,57 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import TransformerMixin, clone
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_treestab.tree._export import leaf_conditions
-from sklearn_treestab.tree._nodes import find_ids
+from sklearn_treestab.preprocessing._leaves import Catalogue, Leaves
 from sklearn_treestab.tree._readers import require_reader
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
+from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.tree._unwrap import require_fitted, unwrap
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import (
-    columns_with_missing,
-    writable,
-)
+from sklearn_treestab.utils._dataframes import as_table, column_names, writable
 from sklearn_treestab.utils._estimators import Wrapper, make_router, routing_enabled
-from sklearn_treestab.utils._validation import require_rows
+from sklearn_treestab.utils._text import objects
+from sklearn_treestab.utils._validation import (
+    check_choice,
+    check_flag,
+    check_weights,
+    require_rows,
+)
 
 _Self = TypeVar("_Self", bound="_RegionTransformer")
 
 
+class _RowsOfATree(TransformerMixin, BaseEstimator):
+    """Lends a transformer's tags where there is no estimator to take them from."""
+
+
 class _RegionTransformer(TransformerMixin, Wrapper):
+    estimator: Any
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
     def fit(self: _Self, X: Any, y: Any = None, **params: Any) -> _Self:
         """Fit a clone of the estimator, and list its regions.
 
         Parameters
         ----------
         X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
-            Training rows. A frozen model only counts them into its regions.
+            Training rows. A frozen model or a ``Tree`` only counts them into its
+            regions.
         y : array-like of shape (n_rows,), default=None
-            The target. A frozen model needs none.
+            The target. A frozen model or a ``Tree`` needs none.
         **params : dict
             Passed to the estimator's ``fit``, such as ``sample_weight``.
 
@@ -58,19 +67,63 @@ class _RegionTransformer(TransformerMixin, Wrapper):
                 f"estimator is a {type(core).__name__}, whose clusters have no rules. "
                 "Use a tree, or the clusterer's own predict."
             )
-        model = clone(self.estimator)
-        if isinstance(model, FrozenEstimator):
+        given = [v for k, v in params.items() if k.split("__")[-1] == "sample_weight"]
+        if isinstance(self.estimator, Tree):
+            model = own = self.estimator
+            require_rows(X)
+            self._columns = as_table(X).shape[1], column_names(X)
+        elif isinstance(model := clone(self.estimator), FrozenEstimator):
             require_fitted(model.estimator, "The model inside FrozenEstimator")
             require_rows(X)
+            own = deepcopy(model)  # it is still the user's, who may fit it again
         else:
             if routing_enabled():
                 params = process_routing(self, "fit", **params)["estimator"]["fit"]
-            model.fit(writable(X), y, **params)
-        # A frozen model is still the user's, who may fit it again later.
-        own = deepcopy(model) if isinstance(model, FrozenEstimator) else model
-        self._catalogue = Catalogue(own, X)
+            own = model.fit(writable(X), y, **params)
+        weights = check_weights(given[-1], require_rows(X)) if given else None
+        view = ModelView(own, X, "estimator", by_name=False)
+        self._catalogue = Catalogue.read(view, y, weights, style="names")
         self.estimator_ = model
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if (catalogue := state.pop("_catalogue", None)) is not None:
+            state["_model"] = catalogue.model
+            state["_trees"] = [tree.state() for tree in catalogue.trees]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Parameters that an earlier release lacked take their defaults.
+        state = vars(type(self)(state["estimator"])) | state
+        if "_catalogue" in state:
+            state["_catalogue"] = Catalogue.of_release_0_1(state["_catalogue"])
+        elif "_trees" in state:
+            trees = list(map(Leaves.from_state, state.pop("_trees")))
+            state["_catalogue"] = Catalogue(state.pop("_model"), trees, "names")
+        super().__setstate__(state)
+
+    def __sklearn_tags__(self) -> Tags:
+        if not isinstance(self.estimator, Tree):
+            return super().__sklearn_tags__()
+        tags = _RowsOfATree().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.input_tags.categorical = tags.input_tags.string = True
+        return tags
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns seen in ``fit``."""
+        if isinstance(self._treestab_inner(), Tree):
+            return self._columns[0]
+        return super().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns seen in ``fit``, if they had any."""
+        if isinstance(self._treestab_inner(), Tree) and self._columns[1] is not None:
+            return objects(self._columns[1])
+        return super().feature_names_in_
 
     @property
     def regions_(self) -> dict[str, Any]:
@@ -86,6 +139,8 @@ class _RegionTransformer(TransformerMixin, Wrapper):
         routing : MetadataRouter
             The routing information.
         """
+        if isinstance(self.estimator, Tree):
+            return make_router(type(self).__name__)
         return make_router(
             type(self).__name__, estimator=(self.estimator, {"fit": "fit"})
         )
@@ -112,16 +167,23 @@ class _RegionTransformer(TransformerMixin, Wrapper):
             )
         return names
 
+    def _names_for_rules(self, input_features: Any) -> tuple[str, ...] | None:
+        """Return the given names, if the model has none of its own."""
+        names, model = self._input_names(input_features), self.estimator_
+        if isinstance(model, Tree):
+            return names if model._nodes.complete and not model._nodes.named else None
+        return None if hasattr(self, "feature_names_in_") else names
+
 
 class RegionPartitioner(_RegionTransformer):
     """Turn each row into the id of its region, for each tree of a model.
 
     Parameters
     ----------
-    estimator : estimator
+    estimator : estimator or Tree
         A tree or an ensemble of trees, bare or in a pipeline or a search. A clone
-        is fitted. Wrap a fitted model in :class:`~sklearn.frozen.FrozenEstimator`
-        to use it as it is.
+        is fitted. A :class:`~sklearn_treestab.Tree` is used as it is, and so is a
+        fitted model inside :class:`~sklearn.frozen.FrozenEstimator`.
 
     Attributes
     ----------
@@ -131,7 +193,10 @@ class RegionPartitioner(_RegionTransformer):
         One row per leaf: ``tree``, ``region`` (the id that ``transform`` gives),
         ``rule``, ``size`` (how many of the rows given to ``fit`` it holds) and
         ``prediction``. Behind a step with no inverse, such as PCA, rules are in
-        that step's outputs.
+        that step's outputs. With one target, ``rate`` is the observed share of class
+        ``rate_of`` among those rows, or their mean, and ``rate_low`` and
+        ``rate_high`` are its 95% interval. Sample weights count, and class weights do
+        not. Without ``y``, a single tree gives those of its training rows.
     n_features_in_ : int
         The number of columns that the model takes.
     feature_names_in_ : ndarray of str
@@ -148,9 +213,6 @@ class RegionPartitioner(_RegionTransformer):
     >>> partitioner.regions_["rule"].tolist()
     ['x0 <= 5', 'x0 > 5']
     """
-
-    def __init__(self, estimator: Any) -> None:
-        self.estimator = estimator
 
     def transform(self, X: Any) -> Array:
         """Return the region of each row.
@@ -181,7 +243,7 @@ class RegionPartitioner(_RegionTransformer):
             One name per tree.
         """
         self._input_names(input_features)
-        trees = range(len(self._catalogue.leaves))
+        trees = range(len(self._catalogue.trees))
         return np.array([f"tree{tree}" for tree in trees], dtype=object)
 
     def __sklearn_tags__(self) -> Tags:
@@ -195,18 +257,25 @@ class RegionEncoder(_RegionTransformer):
 
     Parameters
     ----------
-    estimator : estimator
+    estimator : estimator or Tree
         As in :class:`RegionPartitioner`.
     sparse_output : bool, default=True
         Return a CSR matrix. Pass False for an array, which ``set_output`` needs in
         order to make a dataframe.
+    names : {"rule", "plain"}, default="rule"
+        Name each column by its rule, or as ``tree0_region3``. XGBoost and LightGBM
+        refuse the characters of a rule.
+    merge_duplicates : bool, default=False
+        Give one column to the leaves of an ensemble that have the same conditions, in
+        any order. It is that of the first such leaf.
 
     Attributes
     ----------
     estimator_ : estimator
         The fitted model.
     regions_ : dict of columns
-        As in :class:`RegionPartitioner`. Row k describes output column k.
+        As in :class:`RegionPartitioner`. Row k describes output column k. With
+        ``merge_duplicates``, ``n_trees`` counts the trees that have the rule.
     n_features_in_ : int
         The number of columns that the model takes.
     feature_names_in_ : ndarray of str
@@ -225,9 +294,65 @@ class RegionEncoder(_RegionTransformer):
     ['age <= 5', 'age > 5']
     """
 
-    def __init__(self, estimator: Any, *, sparse_output: bool = True) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        sparse_output: bool = True,
+        names: Literal["rule", "plain"] = "rule",
+        merge_duplicates: bool = False,
+    ) -> None:
         self.estimator = estimator
         self.sparse_output = sparse_output
+        self.names = names
+        self.merge_duplicates = merge_duplicates
+
+    #: With merged rules: the leaf of each column, and how many leaves it stands for.
+    _merged: tuple[Array, Array] | None = None
+
+    def fit(self, X: Any, y: Any = None, **params: Any) -> RegionEncoder:
+        """Fit a clone of the estimator, and give each of its regions a column.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
+            Training rows, as for :meth:`RegionPartitioner.fit`.
+        y : array-like of shape (n_rows,), default=None
+            The target. A frozen model or a ``Tree`` needs none.
+        **params : dict
+            Passed to the estimator's ``fit``, such as ``sample_weight``.
+
+        Returns
+        -------
+        self : object
+            The fitted transformer.
+        """
+        check_choice(self.names, "names", "rule", "plain")
+        merge = check_flag(self.merge_duplicates, "merge_duplicates")
+        super().fit(X, y, **params)
+        self._merged = None
+        if merge:
+            first = self._catalogue.first_of_each_rule()
+            self._merged = np.unique(first, return_counts=True)
+        return self
+
+    @property
+    def regions_(self) -> dict[str, Any]:
+        """A table with one row per output column; see the class's description."""
+        table = super().regions_
+        if self._merged is None:
+            return table
+        return self._of_columns(table) | {"n_trees": self._merged[1]}
+
+    def _of_columns(self, table: dict[str, Any]) -> dict[str, Any]:
+        """Keep the rows of a table of leaves that have a column."""
+        if self._merged is None:
+            return table
+        kept = self._merged[0]
+        return {
+            name: [one[k] for k in kept] if isinstance(one, list) else one[kept]
+            for name, one in table.items()
+        }
 
     def transform(self, X: Any) -> Any:
         """Mark the region of each row in each tree.
@@ -240,7 +365,7 @@ class RegionEncoder(_RegionTransformer):
         Returns
         -------
         indicators : {sparse matrix, ndarray} of shape (n_rows, n_regions)
-            A 1 for each tree in every row.
+            A 1 for each rule that a row meets: one per tree, unless they are merged.
         """
         leaves = self._leaves(X)
         columns = self._catalogue.locate(leaves).ravel()
@@ -249,6 +374,8 @@ class RegionEncoder(_RegionTransformer):
             (np.ones(leaves.size), columns, starts),
             shape=(len(leaves), self._catalogue.size),
         )
+        if self._merged is not None:
+            matrix = matrix[:, self._merged[0]]
         return matrix if self.sparse_output else matrix.toarray()
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Array:
@@ -264,77 +391,17 @@ class RegionEncoder(_RegionTransformer):
         names : ndarray of str
             One distinct name per region.
         """
-        names, table = self._input_names(input_features), self.regions_
-        known = names is None or hasattr(self, "feature_names_in_")
-        rules = table["rule"] if known else self._catalogue.rules(names)
-        several = len(self._catalogue.leaves) > 1
+        names, catalogue = self._names_for_rules(input_features), self._catalogue
+        if self.names == "plain":
+            keys = zip(*self._of_columns(catalogue.keys).values(), strict=True)
+            return objects([f"tree{tree}_region{region}" for tree, region in keys])
+        rules = catalogue.table["rule"] if names is None else catalogue.rules(names)
+        table = self._of_columns(catalogue.keys | {"rule": rules})
+        several = len(catalogue.trees) > 1 and self._merged is None
         distinct: dict[str, None] = {}
-        for tree, region, rule in zip(
-            table["tree"], table["region"], rules, strict=True
-        ):
+        for tree, region, rule in zip(*table.values(), strict=True):
             name = f"tree{tree}: {rule}" if several else rule
+            if name in distinct and self._merged is not None:
+                name = f"tree{tree}: {rule}"
             distinct[f"{name} (region {region})" if name in distinct else name] = None
-        return np.array(list(distinct), dtype=object)
-
-
-class Catalogue:
-    """Every leaf of a model, tree by tree and from left to right.
-
-    Rules are written only when they are asked for, since a forest has very many.
-    """
-
-    def __init__(self, model: Any, X: Any) -> None:
-        self.model = model
-        view = ModelView(model, X, "estimator", by_name=False)
-        self.leaves = [member.leaf_list() for member in view.members()]
-        self.features_with_missing = columns_with_missing(X)
-        self.size = sum(map(len, self.leaves))
-        self.counts = np.bincount(self.locate(view.leaves()).ravel(), None, self.size)
-
-    def locate(self, ids: Array) -> Array:
-        """Turn leaf ids into rows of the table, with one column per tree."""
-        rows = np.empty((len(ids), len(self.leaves)), dtype=np.intp)
-        ids, start = ids.reshape(rows.shape), 0
-        for tree, leaves in enumerate(self.leaves):
-            rows[:, tree] = start + find_ids(leaves, ids[:, tree])
-            start += len(leaves)
-        return rows
-
-    def rules(self, feature_names: tuple[str, ...] | None = None) -> list[str]:
-        """Describe each leaf, as close to the user's columns as is possible."""
-        members = ModelView(self.model).members()
-        return [
-            rule
-            for member, leaves in zip(members, self.leaves, strict=True)
-            for rule in self._describe(member, leaves, feature_names)
-        ]
-
-    def _describe(
-        self, member: ModelView, leaves: Array, names: tuple[str, ...] | None
-    ) -> list[str]:
-        with suppress(UnreadableTreeError):
-            nodes = member.nodes(splits_only=True)
-            if names is not None:
-                nodes = replace(nodes, feature_names=names)
-            return leaf_conditions(
-                nodes, nodes.features_with_missing | self.features_with_missing
-            )
-        with suppress(UnreadableTreeError):
-            return leaf_conditions(member.nodes_after_steps())
-        return [f"region {leaf}" for leaf in leaves]
-
-    @cached_property
-    def table(self) -> dict[str, Any]:
-        members = ModelView(self.model).members()
-        predictions = np.concatenate(
-            [m.predictions_at(ids) for m, ids in zip(members, self.leaves, strict=True)]
-        )
-        return {
-            "tree": np.repeat(range(len(members)), [len(ids) for ids in self.leaves]),
-            "region": np.concatenate(self.leaves),
-            "rule": np.array(self.rules(), dtype=object),
-            "size": self.counts,
-            "prediction": predictions
-            if predictions.ndim == 1
-            else predictions.tolist(),
-        }
+        return objects(list(distinct))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from sklearn_treestab.tree._export import checked_on
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._pipeline._trace import with_constraints
 from sklearn_treestab.tree._rates import with_observed
@@ -84,6 +85,8 @@ def as_tree(
     view = ModelView(model, X)
     weights = None if X is None else check_weights(sample_weight, require_rows(X))
     nodes = view.nodes(every_row=True)
+    if X is not None:
+        nodes = checked_on(nodes, view.own_rows)
     if y is not None:
         nodes = with_observed(nodes, nodes.positions(view.leaves()), y, weights)
     return Tree(_renamed(nodes, feature_names, class_names))

@@ -1,33 +1,207 @@
-"""Trees as text: what a path asks of each feature, and how to say it."""
+"""Trees as text: their paths, their splits and the rates of their leaves."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any
 
+import numpy as np
+from scipy import sparse
+
+from sklearn_treestab.tree._conditions import (
+    Interval,
+    Limit,
+    Style,
+    Subset,
+    category_texts,
+    name_text,
+    rounded_down,
+    written_threshold,
+)
 from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.tree._predict import category_codes, locate_columns
+from sklearn_treestab.tree._rates import leaf_intervals
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import (
+    any_missing,
+    as_table,
+    numeric_column,
+    read_column,
+)
+from sklearn_treestab.utils._labels import as_factor
 from sklearn_treestab.utils._text import format_number
 
 _MAX_INDENT = 32
+_ROUNDED = " (rounded)"
+YES_NO = ("yes", "no")
 
 
-def shortest_threshold(bound: float, resolution: float) -> tuple[str, bool]:
-    """Write a threshold briefly, and say whether the number written takes branch 0.
+@dataclass(eq=False)
+class Worded(Nodes):
+    """A tree with what some rows have shown about how to word it. It only prints."""
 
-    The text is the shortest one that lies within the model's own rounding of the
-    threshold, and that sends every integer the same way as the model does.
+    #: The categories that the rows have, for features where the tree knows them all.
+    seen: Mapping[int, frozenset[Any]] = field(default_factory=dict)
+    #: The splits whose thresholds are rounded.
+    rounded: frozenset[int] = frozenset()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Worded, tuple(self.state().values())
+
+
+class Rows:
+    """What wording needs to know of each column. Many trees can share it."""
+
+    def __init__(self, X: Any) -> None:
+        self.table = as_table(X)
+        self._missing: dict[int, bool] = {}
+        self._numbers: dict[int, Array] = {}
+        self._categories: dict[int, Array] = {}
+
+    def has_missing(self, position: int, sparse_missing: bool) -> bool:
+        """Say whether a column lacks a value, which may be one that is not stored."""
+        if sparse_missing and sparse.issparse(self.table):
+            start, stop = self.table.indptr[position : position + 2]
+            if stop - start < self.table.shape[0]:
+                return True
+        if position not in self._missing:
+            self._missing[position] = any_missing(read_column(self.table, position))
+        return self._missing[position]
+
+    def numbers(self, position: int, name: str) -> Array:
+        """Return a column's distinct numbers, in order."""
+        if position not in self._numbers:
+            values = numeric_column(self.table, position, name)
+            self._numbers[position] = np.unique(values[~np.isnan(values)])
+        return self._numbers[position]
+
+    def categories(self, position: int, name: str) -> Array:
+        """Return a column's distinct values."""
+        if position not in self._categories:
+            factor = as_factor(read_column(self.table, position), f"Column {name!r}")
+            self._categories[position] = factor.distinct()[np.unique(factor.positions)]
+        return self._categories[position]
+
+
+def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
+    """Prepare a tree to be printed beside the rows of some tables, or :class:`Rows`.
+
+    Its conditions then mention missing values and unseen categories only where the
+    rows have them, and a threshold gets all its digits where a row needs them.
     """
-    if not math.isfinite(bound):
-        return str(bound), True
-    slack = max(resolution, 2 * math.ulp(bound))
-    for short in (0.0, *(float(f"{bound:.{digits}e}") for digits in range(17))):
-        inclusive = short <= bound
-        last_integer = math.floor(short) if inclusive else math.ceil(short) - 1
-        if abs(short - bound) <= slack and last_integer == math.floor(bound):
-            break
-    return repr(short).removesuffix(".0"), inclusive
+    features = np.unique(nodes.feature[nodes.splits]).tolist()
+    listed: dict[int, set[Any]] = {}
+    for node, groups in nodes.branches.items():
+        listed.setdefault(int(nodes.feature[node]), set()).update(*groups)
+    numeric = nodes.splits[~np.isnan(nodes.threshold[nodes.splits])]
+    resolution, with_missing = nodes.resolution.copy(), set()
+    seen: dict[int, frozenset[Any]] = dict.fromkeys(listed, frozenset())
+    for table in tables:
+        rows = table if isinstance(table, Rows) else Rows(table)
+        positions = locate_columns(nodes, rows.table, features)
+        for feature, position in zip(features, positions, strict=True):
+            name = nodes.feature_names[feature]
+            if rows.has_missing(position, nodes.sparse_missing):
+                with_missing.add(feature)
+            if feature in seen:
+                known = list(listed[feature])
+                codes = {category: code for code, category in enumerate(known)}
+                found = category_codes(rows.categories(position, name), codes)
+                if len(known) in found:
+                    del seen[feature]
+                else:
+                    seen[feature] |= {known[int(k)] for k in found[~np.isnan(found)]}
+            if len(splits := numeric[nodes.feature[numeric] == feature]):
+                values = rows.numbers(position, name)
+                resolution[_too_short(nodes, splits, values, style)] = 0.0
+    changes = {
+        "resolution": resolution,
+        "features_with_missing": frozenset(with_missing),
+        "seen": seen,
+    }
+    return Worded(**nodes.state() | changes)
+
+
+def _too_short(nodes: Nodes, splits: Array, values: Array, style: Style) -> list[int]:
+    """List the splits that have one of ``values`` between threshold and written one."""
+    bound, reach = nodes.bound[splits], nodes.resolution[splits]
+    below = np.searchsorted(values, bound, "right")
+    is_near = np.searchsorted(values, bound - 2 * reach) < np.searchsorted(
+        values, bound + 2 * reach, "right"
+    )
+    styles: set[Style] = {style} if style == "names" else {"uniform", "readable"}
+
+    def count_below(split: int, style: Style) -> int:
+        limit = Limit(float(nodes.bound[split]), float(nodes.resolution[split]))
+        number, is_in = written_threshold(limit, style)
+        return int(np.searchsorted(values, number, "right" if is_in else "left"))
+
+    return [
+        split
+        for split, count in zip(splits[is_near].tolist(), below[is_near], strict=True)
+        if any(count_below(split, one) != count for one in styles)
+    ]
+
+
+def checked_on(nodes: Nodes, X: Any) -> Nodes:
+    """Let a tree keep what it needs so that its rules hold for the rows of ``X``."""
+    worded = worded_for(nodes, X)
+    with_missing = nodes.features_with_missing | worded.features_with_missing
+    return replace(
+        nodes, resolution=worded.resolution, features_with_missing=with_missing
+    )
+
+
+def with_rounded(nodes: Worded, *samples: tuple[Any, Array]) -> Worded:
+    """Shorten each threshold as far as it still divides its split's rows alike.
+
+    Each sample is a table, and the position of the leaf of each of its rows.
+    """
+    tables = [as_table(X) for X, _ in samples]
+    reached = np.concatenate([leaves for _, leaves in samples])
+    order = np.argsort(reached, kind="stable")
+    first = np.searchsorted(reached[order], np.arange(len(nodes) + 1))
+    bound, resolution = nodes.bound.copy(), nodes.resolution.copy()
+    numeric, rounded = nodes.splits[np.isfinite(nodes.bound[nodes.splits])], set()
+    features = np.unique(nodes.feature[numeric]).tolist()
+    positions = [locate_columns(nodes, table, features) for table in tables]
+    for feature, *places in zip(features, *positions, strict=True):
+        names = [nodes.feature_names[feature]] * len(tables)
+        values = np.concatenate(list(map(numeric_column, tables, places, names)))[order]
+        for split in numeric[nodes.feature[numeric] == feature].tolist():
+            own = values[first[split] : first[nodes.ends[split]]]
+            own = own[own != nodes.sentinel[split]]
+            below, above = own[own <= bound[split]], own[own > bound[split]]
+            if not (len(below) and len(above)):
+                continue
+            limit = Limit(float(bound[split]), float(resolution[split]))
+            exact = written_threshold(limit, "uniform")[0]
+            short = _shortest_between(float(below.max()), float(above.min()), exact)
+            if short != exact:
+                bound[split], resolution[split] = short, 0.0
+                rounded.add(split)
+    return replace(
+        nodes, bound=bound, resolution=resolution, rounded=frozenset(rounded)
+    )
+
+
+def _shortest_between(low: float, high: float, exact: float) -> float:
+    """Return the shortest number from ``low`` to below ``high``, near to ``exact``."""
+    for digits in range(1, 18):
+        options = [rounded_down(exact, digits), -rounded_down(-exact, digits), 0.0]
+        # A reader may compare float32 rows in float32.
+        with np.errstate(over="ignore"):
+            fits = [
+                one
+                for one in options
+                if low <= one < high and np.float32(one) != np.float32(high)
+            ]
+        if fits:
+            return min(fits, key=lambda one: abs(one - exact))
+    return exact
 
 
 def format_prediction(nodes: Nodes, node: int) -> str:
@@ -36,174 +210,212 @@ def format_prediction(nodes: Nodes, node: int) -> str:
     return format_number(prediction) if nodes.classes is None else str(prediction)
 
 
-@dataclass(frozen=True)
-class Interval:
-    """The numbers above ``low`` and up to ``high``, each a (bound, resolution)."""
-
-    low: tuple[float, float] = (-math.inf, 0.0)
-    high: tuple[float, float] = (math.inf, 0.0)
-    takes_missing: bool = True
-    sentinel: float = math.nan
-
-    def narrowed(self, nodes: Nodes, node: int, branch: int) -> Interval:
-        """Add the demand that a row takes ``branch`` at ``node``."""
-        threshold = float(nodes.bound[node]), float(nodes.resolution[node])
-        sentinel = float(nodes.sentinel[node])
-        return Interval(
-            max(self.low, threshold) if branch else self.low,
-            self.high if branch else min(self.high, threshold),
-            self.takes_missing and nodes.missing[node] == branch,
-            self.sentinel if math.isnan(sentinel) else sentinel,
-        )
-
-    def describe(self, name: str, show_missing: bool) -> str:
-        """Put the interval in words."""
-        low, high = self.low[0], self.high[0]
-        marked = not math.isnan(self.sentinel)
-        marker = repr(self.sentinel).removesuffix(".0")
-        if low >= high:
-            if not self.takes_missing:
-                return f"{name} has no possible value"
-            return f"{name} = {marker}" if marked else f"{name} is missing"
-        text = self._inequality(name)
-        if text is None:
-            if self.takes_missing:
-                return f"{name} has any value"
-            return f"{name} != {marker}" if marked else f"{name} is not missing"
-        if not marked:
-            return _or_missing(text, name, self.takes_missing and show_missing)
-        if self.takes_missing == (low < self.sentinel <= high):
-            return text
-        if self.takes_missing:
-            return f"({text} or {name} = {marker})"
-        return f"{text} and {name} != {marker}"
-
-    def _inequality(self, name: str) -> str | None:
-        low, low_is_out = shortest_threshold(*self.low)
-        high, high_is_in = shortest_threshold(*self.high)
-        upper = f"{name} {'<=' if high_is_in else '<'} {high}"
-        if self.low[0] == -math.inf:
-            return None if self.high[0] == math.inf else upper
-        if self.high[0] == math.inf:
-            return f"{name} {'>' if low_is_out else '>='} {low}"
-        return f"{low} {'<' if low_is_out else '<='} {upper}"
+def _any_value(nodes: Nodes, split: int) -> Interval | Subset:
+    return Subset() if split in nodes.branches else Interval()
 
 
-@dataclass(frozen=True)
-class Subset:
-    """Known categories that are in or out, and whether all others are in."""
-
-    inside: tuple[Any, ...] = ()
-    outside: tuple[Any, ...] = ()
-    takes_unseen: bool = True
-    takes_missing: bool = True
-
-    def narrowed(self, nodes: Nodes, node: int, branch: int) -> Subset:
-        """Add the demand that a row takes ``branch`` at ``node``."""
-        goes = {
-            category: position
-            for position, group in enumerate(nodes.branches[node])
-            for category in group
-        }
-        unseen = nodes.unseen[node]
-        was_in = dict.fromkeys(self.inside, True) | dict.fromkeys(self.outside, False)
-        is_in = {
-            category: was_in.get(category, self.takes_unseen)
-            and goes.get(category, unseen) == branch
-            for category in (*was_in, *goes)
-        }
-        return replace(
-            self,
-            inside=tuple(category for category in is_in if is_in[category]),
-            outside=tuple(category for category in is_in if not is_in[category]),
-            takes_unseen=self.takes_unseen and unseen == branch,
-            takes_missing=self.takes_missing and nodes.missing[node] == branch,
-        )
-
-    def describe(self, name: str, show_missing: bool) -> str:
-        """Put the subset in words, by what it excludes where that is shorter."""
-        if self.takes_unseen and not 0 < len(self.inside) <= len(self.outside):
-            if not self.outside:
-                state = "has any value" if self.takes_missing else "is not missing"
-                return f"{name} {state}"
-            text = _membership(name, self.outside, "!=", "not in")
-            if show_missing and not self.takes_missing:
-                return f"{text} and {name} is not missing"
-        elif self.inside:
-            text = _membership(name, self.inside, "=", "in")
-        else:
-            state = "is missing" if self.takes_missing else "has no possible value"
-            return f"{name} {state}"
-        return _or_missing(text, name, self.takes_missing and show_missing)
+def _describe(
+    nodes: Nodes, feature: int, condition: Interval | Subset, style: Style
+) -> str:
+    name = name_text(nodes.feature_names[feature], style)
+    show_missing = feature in nodes.features_with_missing
+    if isinstance(condition, Interval):
+        return condition.describe(name, show_missing, style)
+    closed = _covers_the_rows(nodes, feature, condition.inside + condition.outside)
+    return condition.describe(name, show_missing, style, closed)
 
 
-def any_value(nodes: Nodes, node: int) -> Interval | Subset:
-    """Return the condition that demands nothing, of the kind that ``node`` splits."""
-    return Subset() if node in nodes.branches else Interval()
+def _covers_the_rows(nodes: Nodes, feature: int, categories: Iterable[Any]) -> bool:
+    seen = nodes.seen.get(feature) if isinstance(nodes, Worded) else None
+    return seen is not None and seen <= set(categories)
 
 
-def _membership(name: str, categories: tuple[Any, ...], one: str, many: str) -> str:
-    if len(categories) == 1:
-        return f"{name} {one} {categories[0]}"
-    return f"{name} {many} {{{', '.join(map(str, categories))}}}"
+def _rounded_splits(nodes: Nodes) -> frozenset[int]:
+    return nodes.rounded if isinstance(nodes, Worded) else frozenset()
 
 
-def _or_missing(text: str, name: str, wanted: bool) -> str:
-    return f"({text} or {name} is missing)" if wanted else text
+def path_parts(
+    nodes: Nodes, positions: Iterable[int], style: Style = "uniform"
+) -> list[list[str]]:
+    """List the conditions that lead to each of some nodes, one for each feature."""
+    wanted, parents = list(map(int, positions)), nodes.parent.tolist()
+    on_the_way = {0}
+    for node in wanted:
+        while node not in on_the_way:
+            on_the_way.add(node)
+            node = parents[node]
+    found: dict[int, list[str]] = {node: [] for node in wanted}
+    # For each depth of the present path: by feature and kind, a condition and its text.
+    path: list[dict[tuple[int, bool], tuple[Interval | Subset, str]]] = [{}]
+    for node in sorted(on_the_way)[1:]:
+        del path[nodes.depths[node] :]
+        split = parents[node]
+        key = int(nodes.feature[split]), split in nodes.branches
+        before = path[-1][key][0] if key in path[-1] else _any_value(nodes, split)
+        after = before.narrowed(nodes, split, int(nodes.branch[node]))
+        path.append(path[-1] | {key: (after, _describe(nodes, key[0], after, style))})
+        if node in found:
+            found[node] = [text for _, text in path[-1].values()]
+    return [found[node] for node in wanted]
 
 
-#: One condition per (feature, whether it is split as a category).
-Box: TypeAlias = dict[tuple[int, bool], Interval | Subset]
-
-
-def leaf_boxes(nodes: Nodes) -> Iterator[Box]:
-    """Yield each leaf's merged conditions, from left to right."""
-    stack: list[tuple[int, Box]] = [(0, {})]
-    while stack:
-        node, box = stack.pop()
-        if nodes.feature[node] == LEAF:
-            yield box
-            continue
-        key = int(nodes.feature[node]), node in nodes.branches
-        before = box.get(key) or any_value(nodes, node)
-        for branch, child in reversed(list(enumerate(nodes.children(node).tolist()))):
-            stack.append((child, box | {key: before.narrowed(nodes, node, branch)}))
-
-
-def leaf_conditions(
-    nodes: Nodes, features_with_missing: Collection[int] | None = None
+def path_conditions(
+    nodes: Nodes, positions: Iterable[int], style: Style = "uniform"
 ) -> list[str]:
-    """Describe each leaf's region, with the given features' missing values."""
-    features_with_missing = (
-        nodes.features_with_missing
-        if features_with_missing is None
-        else features_with_missing
-    )
-    # Leaves share most of their conditions with their neighbours.
-    written: dict[tuple[int, Interval | Subset], str] = {}
-
-    def write(feature: int, condition: Interval | Subset) -> str:
-        if (feature, condition) not in written:
-            name = nodes.feature_names[feature]
-            written[feature, condition] = condition.describe(
-                name, feature in features_with_missing
-            )
-        return written[feature, condition]
-
+    """Describe the rows that reach each of some nodes."""
+    positions = list(positions)
+    below_rounded = np.zeros(len(nodes), dtype=bool)
+    for split in _rounded_splits(nodes):
+        below_rounded[split + 1 : nodes.ends[split]] = True
     return [
-        " and ".join(write(key[0], condition) for key, condition in box.items())
-        or "always"
-        for box in leaf_boxes(nodes)
+        (" and ".join(parts) or "always") + _ROUNDED * bool(below_rounded[node])
+        for node, parts in zip(
+            positions, path_parts(nodes, positions, style), strict=True
+        )
     ]
 
 
-def branch_text(nodes: Nodes, node: int, branch: int) -> str:
+def rule_texts(
+    nodes: Nodes, leaves: Iterable[int], style: Style = "uniform"
+) -> list[str]:
+    """Write some leaves as rules, with what they predict."""
+    leaves = list(leaves)
+    conditions = path_conditions(nodes, leaves, style)
+    return [
+        (f"if {text} then " if leaf else "always ") + format_prediction(nodes, leaf)
+        for leaf, text in zip(leaves, conditions, strict=True)
+    ]
+
+
+def branch_text(nodes: Nodes, split: int, branch: int, style: Style = "uniform") -> str:
     """Describe the rows that take one branch of one split."""
-    feature = nodes.feature[node]
-    condition = any_value(nodes, node).narrowed(nodes, node, branch)
-    return condition.describe(
-        nodes.feature_names[feature], feature in nodes.features_with_missing
-    )
+    condition = _any_value(nodes, split).narrowed(nodes, split, int(branch))
+    text = _describe(nodes, int(nodes.feature[split]), condition, style)
+    return text + _ROUNDED * (split in _rounded_splits(nodes))
+
+
+def phrase_split(nodes: Nodes, split: int) -> tuple[str, list[str]]:
+    """Return what a split asks, and the answer that leads to each child.
+
+    Two branches are the "yes" and "no" of a condition. Where each category has its own
+    branch, or there are more than two, the feature's name is answered by categories.
+    """
+    groups = nodes.branches.get(split)
+    if groups is None:
+        return branch_text(nodes, split, 0), list(YES_NO)
+    if len(groups) == 2 and (len(groups[0]), len(groups[1])) != (1, 1):
+        yes = int(nodes.unseen[split] == 0)  # ask for what the split lists
+        return branch_text(nodes, split, yes), list(YES_NO[::-1] if yes else YES_NO)
+    feature, known = int(nodes.feature[split]), list(chain.from_iterable(groups))
+    texts = iter(category_texts(known, known, listed=True))
+    answers = [
+        [", ".join(next(texts) for _ in group)] * bool(group) for group in groups
+    ]
+    if (unseen := nodes.unseen[split]) >= 0 and not (
+        groups[unseen] and _covers_the_rows(nodes, feature, known)
+    ):
+        answers[unseen].append("other")
+    if (
+        missing := nodes.missing[split]
+    ) >= 0 and feature in nodes.features_with_missing:
+        answers[missing].append("missing")
+    name = name_text(nodes.feature_names[feature], "uniform")
+    return name, [" or ".join(answer) or "no value" for answer in answers]
+
+
+def split_text(nodes: Nodes, split: int) -> str:
+    """Put a split on one line: its condition, or its feature and all its branches."""
+    return join_split(*phrase_split(nodes, split))
+
+
+def join_split(question: str, answers: list[str]) -> str:
+    """Put the result of :func:`phrase_split` on one line."""
+    is_condition = set(answers) <= set(YES_NO)
+    return question if is_condition else f"{question}: {' | '.join(answers)}"
+
+
+def rate_columns(
+    nodes: Nodes, positions: Any, *, fresh: bool = False
+) -> dict[str, Array]:
+    """Tabulate the observed rate or mean of some nodes, with its 95% interval.
+
+    The rate is that of the rarer of two classes, and of the node's label among more.
+    It is NaN where it is unknown. ``fresh`` rows are not those that the tree grew on.
+    """
+    positions = np.asarray(positions, dtype=np.intp)
+    classes = rated_classes(nodes, positions)
+    table = {} if nodes.classes is None else {"rate_of": nodes.classes[classes]}
+    numbers = list(np.full((3, len(positions)), np.nan))
+    if nodes.observed is not None and nodes.n_effective is not None:
+        arrays = nodes.observed, *leaf_intervals(nodes, fresh=fresh)
+        numbers = [array[positions, classes] for array in arrays]
+    return table | dict(zip(("rate", "rate_low", "rate_high"), numbers, strict=True))
+
+
+def rated_classes(nodes: Nodes, positions: Array) -> Array:
+    """Choose the column of ``nodes.observed`` to show for each of some nodes."""
+    if nodes.classes is None:
+        return np.zeros_like(positions)
+    if len(nodes.classes) != 2:
+        return nodes.value[positions]
+    shares = nodes.probabilities if nodes.observed is None else nodes.observed
+    first_is_rarer = shares is not None and shares[0, 0] < shares[0, 1]
+    return np.full(len(positions), int(not first_is_rarer))
+
+
+def share_text(share: float) -> str:
+    """Write a rate, with as many decimals as tell it from none and from all."""
+    distance = 100 * min(share, 1 - share)
+    if distance < 1e-9:
+        return f"{share:.0%}"
+    return f"{share:.{max(1, 1 - math.floor(math.log10(distance)))}%}"
+
+
+def class_text(label: Any) -> str:
+    """Write a label so that it can follow a rate."""
+    return label if isinstance(label, str) else f"class {label}"
+
+
+def rate_texts(nodes: Nodes, positions: Any, *, fresh: bool = False) -> list[str]:
+    """Write :func:`rate_columns` as "9.1% bad [6.2%, 13.0%]", and "" where unknown."""
+    table, texts = rate_columns(nodes, positions, fresh=fresh), []
+    ends = zip(table["rate"], table["rate_low"], table["rate_high"], strict=True)
+    for place, (rate, low, high) in enumerate(ends):
+        if np.isnan(rate):
+            texts.append("")
+        elif nodes.classes is None:
+            mean, *limits = _to_the_digits_that_matter(rate, low, high)
+            texts.append(f"mean {mean} [{', '.join(limits)}]")
+        else:
+            label = class_text(table["rate_of"][place])
+            limits = [share_text(low), share_text(high)]
+            texts.append(f"{share_text(rate)} {label} [{', '.join(limits)}]")
+    return texts
+
+
+def _to_the_digits_that_matter(mean: float, low: float, high: float) -> list[str]:
+    """Write a mean and its interval so that the interval's width has two digits."""
+    if not 1e-6 < high - low < 1e15:
+        return [format_number(one) for one in (mean, low, high)]
+    decimals = max(0, 1 - math.floor(math.log10(high - low)))
+    return [f"{round(one, decimals) + 0.0:.{decimals}f}" for one in (mean, low, high)]
+
+
+def leaf_notes(nodes: Nodes) -> list[str]:
+    """Say of each leaf how many rows or how much weight it has, and their rate."""
+    notes, rates = [], rate_texts(nodes, nodes.leaves)
+    for leaf, rate in zip(nodes.leaves.tolist(), rates, strict=True):
+        weight = _amount(nodes.weight[leaf])
+        sizes = [f"weight {weight}"]
+        if nodes.n_rows is not None:
+            rows = _amount(nodes.n_rows[leaf])
+            sizes = [f"{rows} row{'s' * (rows != '1')}", *sizes * (rows != weight)]
+        notes.append("; ".join(filter(None, [", ".join(sizes), rate])))
+    return notes
+
+
+def _amount(number: float) -> str:
+    return format_number(round(number, 2) or number)
 
 
 def indent(depth: int) -> str:
@@ -215,16 +427,18 @@ def indent(depth: int) -> str:
 
 def outline(nodes: Nodes) -> str:
     """Write the tree with one line per branch."""
+    notes = iter(leaf_notes(nodes))
 
-    def leaf(node: int) -> str:
-        weight = format_number(round(nodes.weight[node], 2) or nodes.weight[node])
-        return f": {format_prediction(nodes, node)} ({weight})"
+    def ending(node: int) -> str:
+        if nodes.feature[node] != LEAF:
+            return ""
+        return f": {format_prediction(nodes, node)} ({next(notes)})"
 
     if len(nodes) == 1:
-        return "always" + leaf(0)
+        return "always" + ending(0)
     return "\n".join(
         indent(nodes.depths[node] - 1)
-        + branch_text(nodes, int(nodes.parent[node]), nodes.branch[node])
-        + (leaf(node) if nodes.feature[node] == LEAF else "")
+        + branch_text(nodes, int(nodes.parent[node]), nodes.branch[node], "readable")
+        + ending(node)
         for node in range(1, len(nodes))
     )

@@ -28,7 +28,14 @@ _OF_ANY_NODE = (
 #: What JSON format 1 lacks. Two trees are compared on these only if both hold them.
 _OPTIONAL = (*_OF_ANY_NODE[3:], "decision_threshold")
 #: What tells how a tree came about, and not what it is.
-_NOT_COMPARED = ("features_with_missing", "learner", "next_id", "gains", "exceptions")
+_NOT_COMPARED = (
+    "features_with_missing",
+    "resolution",
+    "learner",
+    "next_id",
+    "gains",
+    "exceptions",
+)
 
 
 @dataclass(eq=False)

@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from sklearn_treestab.tree._export import format_prediction, leaf_conditions, outline
+import numpy as np
+
+from sklearn_treestab.tree._export import (
+    leaf_notes,
+    outline,
+    rule_texts,
+    with_rounded,
+    worded_for,
+)
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._serialize._json import read_json, write_json
 from sklearn_treestab.tree._serialize._nested import read_nested, write_nested
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._validation import check_flag, require_rows
 
 
 class Tree:
@@ -19,7 +29,8 @@ class Tree:
     Get one from :func:`as_tree`, :func:`as_trees`, :meth:`from_nested` or
     :meth:`from_json`; the constructor is not public. A split is a numeric threshold, or
     a split of categories into any number of branches. ``print(tree)`` shows one
-    line per branch, with each leaf's prediction and training weight.
+    line per branch, with each leaf's prediction, its training rows or their weight,
+    and their observed rate or mean with its 95% interval.
 
     Examples
     --------
@@ -154,36 +165,97 @@ class Tree:
             )
         return self._nodes.probabilities[route(self._nodes, X)]
 
-    def rules(self, *, show_missing: bool | None = None) -> list[str]:
+    def rules(
+        self,
+        X: Any = None,
+        *,
+        show_missing: bool | None = None,
+        rounded: bool = False,
+        rates: bool = False,
+    ) -> list[str]:
         """Write one rule per leaf, from left to right.
 
         The splits on a path are merged into one interval, or one set of
-        categories, per feature.
+        categories, per feature. A threshold is exact: it has every digit that the
+        model can resolve, which for scikit-learn and XGBoost is float32.
 
         Parameters
         ----------
+        X : {array-like, sparse matrix, dataframe}, default=None
+            Rows, of which each rule then selects exactly its leaf's, in float64 too.
+            Missing values and unseen categories are mentioned only if they have any.
         show_missing : bool, default=None
             Whether rules say where missing values go. By default they do for the
-            features where the model shows that it expects them. A scikit-learn
-            tree that sends all of a feature's missing values to the larger child
-            leaves no sign of having seen any, so pass True if the data has any.
+            features where ``X`` has any, or else where the model shows that it expects
+            them. A scikit-learn tree that sends all of a feature's missing values to
+            the larger child leaves no sign of having seen any.
+        rounded : bool, default=False
+            Write the shortest thresholds that divide the rows of ``X`` as the exact
+            ones do. Other rows may differ, so such a rule is marked "(rounded)".
+        rates : bool, default=False
+            End each rule as ``print(tree)`` ends its leaf: with its training rows, and
+            their observed rate or mean with its 95% interval.
 
         Returns
         -------
         rules : list of str
             Rules such as ``"if 2 < age <= 7 and color = red then yes"``.
         """
+        check_flag(rounded, "rounded")
+        check_flag(rates, "rates")
         nodes = self._nodes
-        if len(nodes) == 1:
-            return [f"always {format_prediction(nodes, 0)}"]
-        everything = range(len(nodes.feature_names) if show_missing else 0)
-        conditions = leaf_conditions(
-            nodes, None if show_missing is None else everything
-        )
-        return [
-            f"if {condition} then {format_prediction(nodes, leaf)}"
-            for leaf, condition in zip(nodes.leaves, conditions, strict=True)
-        ]
+        if rates and nodes.observed is None:
+            raise ValueError(
+                "rates=True needs observed counts, and this tree has none: its model "
+                "was fitted with weights or on resampled rows, or was stored without "
+                "them. Read it with its training rows, as in as_tree(model, X, y)."
+            )
+        if X is not None:
+            require_rows(X)
+            nodes = worded_for(nodes, X)
+            if rounded:
+                nodes = with_rounded(nodes, (X, route(self._nodes, X)))
+        elif rounded:
+            raise ValueError(
+                "rounded=True needs the rows that the shorter thresholds must divide "
+                "alike. Pass them: tree.rules(X, rounded=True)."
+            )
+        if show_missing is not None:
+            shown = range(len(nodes.feature_names) if show_missing else 0)
+            nodes = replace(nodes, features_with_missing=frozenset(shown))
+        rules = rule_texts(nodes, nodes.leaves, "readable")
+        if not rates:
+            return rules
+        notes = leaf_notes(nodes)
+        return [f"{rule} ({note})" for rule, note in zip(rules, notes, strict=True)]
+
+    def merge_leaves(self) -> Tree:
+        """Replace each subtree whose leaves all predict the same with one leaf.
+
+        Returns
+        -------
+        merged : Tree
+            A tree whose ``predict`` is the same for every row. A merged leaf has the
+            pooled rows, rate and probabilities of those that it replaces.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> from sklearn_treestab import as_tree
+        >>> X, y = [[1], [1], [2], [2], [2], [3], [3]], [0, 0, 0, 0, 1, 1, 1]
+        >>> tree = as_tree(DecisionTreeClassifier().fit(X, y))
+        >>> tree.n_leaves, tree.merge_leaves().rules()
+        (3, ['if x0 <= 2.5 then 0', 'if x0 > 2.5 then 1'])
+        """
+        nodes = self._nodes
+        values = nodes.value[nodes.leaves]
+        # A subtree's leaves are a stretch of all leaves.
+        changes = np.append(0, np.cumsum(values[1:] != values[:-1]))
+        first = np.searchsorted(nodes.leaves, np.arange(len(nodes)))
+        last = np.searchsorted(nodes.leaves, nodes.ends) - 1
+        is_uniform = changes[first] == changes[last]
+        value = np.where(is_uniform, values[first], nodes.value)
+        return Tree(replace(nodes, value=value).pruned(is_uniform))
 
     @classmethod
     def from_nested(

@@ -144,6 +144,16 @@ class ModelView:
         nodes = self._check(self._before_steps(splits_only=True), (), every_row=False)
         return self._host._with_step_names(nodes)
 
+    @property
+    def own_rows(self) -> Any:
+        """The columns of ``X`` that :meth:`nodes` reads."""
+        return self._host._rows
+
+    @property
+    def rows_after_steps(self) -> Any:
+        """The rows that :meth:`nodes_after_steps` reads."""
+        return self._host._core_rows
+
     def leaf_positions(self) -> Array:
         """Return the position in :meth:`nodes` of the model's own leaf for each row."""
         return self._before_steps(splits_only=True).positions(self.leaves())

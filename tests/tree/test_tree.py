@@ -91,7 +91,7 @@ def test_rules_on_missing_values():
 def test_one_leaf():
     tree = Tree.from_nested(leaf("only", 7))
     assert (tree.n_nodes, tree.n_leaves, tree.depth) == (1, 1, 0)
-    assert (tree.rules(), str(tree)) == (["always only"], "always: only (7)")
+    assert (tree.rules(), str(tree)) == (["always only"], "always: only (weight 7)")
     assert tree.predict(np.zeros((2, 3))).tolist() == ["only", "only"]
 
 

@@ -27,7 +27,13 @@ from sklearn_treestab.display._plot._canvas import (
     wrap,
 )
 from sklearn_treestab.inspection import TreeDiff, tree_diff
-from sklearn_treestab.inspection._diff._script import RESTATED, ROUNDING, Edit, Side
+from sklearn_treestab.inspection._diff._script import (
+    RESTATED,
+    ROUNDING,
+    Edit,
+    Side,
+    kind_in_words,
+)
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._rules import rule_table
 from sklearn_treestab.inspection._splits import MIN_ROWS, MIN_SIMILARITY, Recurrence
@@ -252,7 +258,7 @@ def _edit_boxes(side: Side, edits: list[Edit]) -> list[Box]:
         if position in numbers and edits[position].kind != ROUNDING:
             edit = edits[position]
             how = "added" if not edit.old else "changed" if edit.new else "removed"
-            what = edit.kind if how == "changed" else how
+            what = kind_in_words(edit.kind) if how == "changed" else how
             box.details = (f"#{numbers[position]} {what}",)
             box.fill, box.edited = _EDITS[how], True
         boxes.append(box)

@@ -28,7 +28,7 @@ from sklearn_treestab.model_selection._refit import (
     require_refittable,
     tolerant_clone,
 )
-from sklearn_treestab.preprocessing._regions import Catalogue
+from sklearn_treestab.preprocessing._leaves import Catalogue
 from sklearn_treestab.tree._views import ModelView, traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
@@ -212,7 +212,7 @@ def change_test(
         rng,
     )
     pooled, least_rows = _fit_on_both(learner, samples)
-    catalogue = Catalogue(pooled, samples.X)
+    catalogue = Catalogue.read(ModelView(pooled, samples.X))
     reached = catalogue.locate(ModelView(pooled, samples.X).leaves())[:, 0]
     used, leaves = encode(reached)
     numbers, inputs_pvalue = compare_segments(

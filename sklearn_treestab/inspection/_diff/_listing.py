@@ -5,6 +5,8 @@ from __future__ import annotations
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from sklearn_treestab.inspection._diff._script import (
     NO_EDIT,
     RESTATED,
@@ -13,11 +15,12 @@ from sklearn_treestab.inspection._diff._script import (
     Edit,
     Script,
     Side,
+    kind_in_words,
 )
-from sklearn_treestab.tree._export import indent
+from sklearn_treestab.tree._export import class_text, indent, share_text
 from sklearn_treestab.tree._nodes import LEAF
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._text import plural
+from sklearn_treestab.utils._text import format_number, plural
 
 _CONTEXT = 2
 _MAX_NOTE_COLUMN = 60
@@ -38,18 +41,24 @@ class _Line(NamedTuple):
         return f"{self.mark} {indent(nodes.depths[node])}{answer}{text}"
 
 
-def write_script(script: Script) -> str:
-    """Write a header, and one line per node except far from any change."""
+def write_script(script: Script, rates: dict[str, Array], tolerance: float) -> str:
+    """Write a header, the largest moves of rates, and the nodes near any change."""
     kinds = [edit.kind for edit in script.edits if edit.kind != RESTATED]
     summary = f"edit distance {script.distance:.4g} in {plural(len(kinds), 'edit')}"
     if ROUNDING in kinds:
         summary += f", {kinds.count(ROUNDING)} of them only rounding and not shown"
+    if small := sum(script.is_within(edit, tolerance) for edit in script.edits):
+        summary += f", {small} of them within the tolerance and not shown"
+    if "rate_of" in rates and len(rates["change"]):
+        summary += (
+            f"; {plural(len(rates['change']), 'rate')} moved under the same label"
+        )
     header = [
         f"{mark}: {plural(int(side.counts.sum()), 'node')}"
         for mark, side in (("--- a", script.a), ("+++ b", script.b))
     ]
-    header.append(f"@@ {summary} @@")
-    lines = _lines(script)
+    header += [f"@@ {summary} @@", *_largest_changes(rates)]
+    lines = _lines(script, rates, tolerance)
     texts = [line.text() for line in lines]
     widths = [len(text) for text, line in zip(texts, lines, strict=True) if line.note]
     width = min(max(widths, default=0), _MAX_NOTE_COLUMN)
@@ -66,14 +75,49 @@ def write_script(script: Script) -> str:
     return "\n".join(header + body)
 
 
-def _lines(script: Script) -> list[_Line]:
+def _move(rates: dict[str, Array], place: int) -> str:
+    """Write one row of the table of rates as from what to what."""
+    numbers = rates["rate_a"][place], rates["rate_b"][place]
+    if "rate_of" not in rates:
+        return " -> ".join(map(format_number, numbers))
+    what = "rate" if rates["basis"][place] == "observed" else "probability"
+    label = class_text(rates["rate_of"][place])
+    return f"{what} of {label} {' -> '.join(map(share_text, numbers))}"
+
+
+def _largest_changes(rates: dict[str, Array]) -> list[str]:
+    if not (count := len(rates["change"])):
+        return []
+    lines = ["Largest changes:"]
+    for place in range(min(count, _MAX_RULES)):
+        size = rates["n_rows"][place]
+        rows = "" if np.isnan(size) else f" for {plural(round(size), 'row')}"
+        lines.append(f"  {_move(rates, place)}{rows}")
+        old, new = rates["rule_a"][place], rates["rule_b"][place]
+        lines += [f"    {old}"] if old == new else [f"  - {old}", f"  + {new}"]
+    if count > _MAX_RULES:
+        lines.append(f"  and {count - _MAX_RULES:,} more; see rate_changes")
+    return [*lines, ""]
+
+
+def _lines(script: Script, rates: dict[str, Array], tolerance: float) -> list[_Line]:
     a, b, lines = script.a, script.b, []
+    pairs = a.nodes.positions(rates["node_a"]), b.nodes.positions(rates["node_b"])
+    moves = {pair: place for place, pair in enumerate(zip(*pairs, strict=True))}
     for old, new in script.lines:
         position = b.edit[new] if old == UNMAPPED else a.edit[old]
         edit = None if position == NO_EDIT else script.edits[position]
-        if edit is None or edit.kind in (RESTATED, ROUNDING):
-            moved = _has_moved(a, b, old, new)
-            lines.append(_Line("~" if moved else " ", b, new, "kept, moved" * moved))
+        is_slight = edit is not None and script.is_within(edit, tolerance)
+        if edit is None or edit.kind in (RESTATED, ROUNDING) or is_slight:
+            mark, notes = " ", []
+            if script.hangs_elsewhere(old, new):
+                mark, notes = "~", ["kept, moved"]
+            if "rate_of" in rates and (old, new) in moves:
+                mark, notes = (
+                    mark.strip() or "!",
+                    [*notes, _move(rates, moves[old, new])],
+                )
+            lines.append(_Line(mark, b, new, "; ".join(notes)))
         elif new == UNMAPPED:
             lines.append(_Line("-", a, old, _note(edit) * (old == edit.old[0])))
         elif old == UNMAPPED:
@@ -87,15 +131,7 @@ def _lines(script: Script) -> list[_Line]:
 
 
 def _note(edit: Edit) -> str:
-    return f"{edit.kind} ({edit.cost:.3g})"
-
-
-def _has_moved(a: Side, b: Side, old: int, new: int) -> bool:
-    """Say whether a node hangs from another split, or from another of its branches."""
-    if old == 0 or new == 0:
-        return old != new
-    same_parent = a.partner[a.nodes.parent[old]] == b.nodes.parent[new]
-    return not same_parent or a.answer[old] != b.answer[new]
+    return f"{kind_in_words(edit.kind)} ({edit.cost:.3g})"
 
 
 def _near_changes(script: Script, lines: list[_Line]) -> set[int]:
@@ -116,12 +152,15 @@ def _near_changes(script: Script, lines: list[_Line]) -> set[int]:
     return shown
 
 
-def write_rows(n_rows: int, changes: dict[str, Array]) -> str:
+def write_rows(n_rows: int, changes: dict[str, Array], with_rules: bool) -> str:
     """Say how many rows change prediction, and between which rules most do."""
     sizes = changes["n_rows"].tolist()
     share = 100 * sum(sizes) / n_rows
     lines = [f"Predictions change for {sum(sizes):,} of {plural(n_rows, 'row')}"]
-    lines[0] += f" ({share:.3g}%):" if sizes else "."
+    lines[0] += f" ({share:.3g}%)" * bool(sizes)
+    if not (sizes and with_rules):
+        return f"{lines[0]}."
+    lines[0] += ":"
     for place, size in enumerate(sizes[:_MAX_RULES]):
         lines += [
             f"  {plural(size, 'row')}",

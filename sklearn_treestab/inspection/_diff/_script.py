@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,14 @@ import numpy as np
 from sklearn_treestab.metrics._structure._edit_distance import align_two
 from sklearn_treestab.metrics._structure._shapes import Shape, walk
 from sklearn_treestab.metrics._structure._tree_set import TreeSet
-from sklearn_treestab.tree._export import Box, any_value, format_prediction
+from sklearn_treestab.tree._export import (
+    Rows,
+    Worded,
+    format_prediction,
+    join_split,
+    phrase_split,
+    worded_for,
+)
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
@@ -23,23 +30,26 @@ RESTATED = "restated"
 ROUNDING = "rounding"
 
 
+def kind_in_words(kind: str) -> str:
+    """Put a released value of ``edits["kind"]`` in the words of all printed text."""
+    return kind.replace("test", "split").replace("cut", "threshold")
+
+
 class Side:
-    """A tree, truncated at ``max_depth``. Arrays and lists are indexed like ``nodes``.
+    """A tree, truncated at ``max_depth``. Arrays and lists are by node."""
 
-    Missing values are mentioned for the features that ``features_with_missing`` names.
-    """
-
-    def __init__(self, shape: Shape, features_with_missing: Collection[str]) -> None:
-        nodes = self.nodes = shape.nodes
-        self.features_with_missing, self.rankings = (
-            features_with_missing,
-            shape.rankings,
-        )
+    def __init__(
+        self,
+        nodes: Nodes,
+        worded: Worded,
+        rankings: dict[int, list[int]],
+        counts: Array,
+    ) -> None:
+        self.nodes, self.worded, self.rankings = nodes, worded, rankings
         #: All nodes in the preorder in which they are compared and printed.
-        self.order: Array = walk(nodes, shape.rankings)[0]
+        self.order: Array = walk(nodes, rankings)[0]
         #: False for the nodes that ``ignore_empty`` leaves out.
-        self.counts = np.zeros(len(nodes), dtype=bool)
-        self.counts[shape.order] = True
+        self.counts = counts
         #: The node of the other tree that each one is kept or changed as.
         self.partner = np.full(len(nodes), UNMAPPED)
         #: The position, in the script, of the edit that touches each node.
@@ -50,23 +60,20 @@ class Side:
             if nodes.feature[node] == LEAF:
                 self.text[node] = format_prediction(nodes, node)
             else:
-                self.text[node], answers = self._question(node)
+                self.text[node], answers = phrase_split(worded, node)
                 for child, answer in zip(nodes.children(node), answers, strict=True):
                     self.answer[child] = answer
 
-    def _question(self, node: int) -> tuple[str, list[str]]:
-        nodes = self.nodes
-        name = nodes.feature_names[nodes.feature[node]]
-        groups = nodes.branches.get(node)
-        if groups is None or (len(groups) == 2 and node not in self.rankings):
-            yes = int(nodes.unseen[node] == 0)  # ask for what the split lists
-            condition = any_value(nodes, node).narrowed(nodes, node, yes)
-            question = condition.describe(name, name in self.features_with_missing)
-            return question, ["no", "yes"] if yes else ["yes", "no"]
-        answers = [", ".join(map(str, group)) or "other" for group in groups]
-        if name in self.features_with_missing and nodes.missing[node] >= 0:
-            answers[nodes.missing[node]] += " or missing"
-        return name, answers
+    def state(self) -> dict[str, Any]:
+        """Return what makes a side, as plain data."""
+        trees = {"nodes": self.nodes.state(), "worded": self.worded.state()}
+        return trees | {"rankings": self.rankings, "counts": self.counts}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Side:
+        """Undo :meth:`state`."""
+        trees = Nodes(**state["nodes"]), Worded(**state["worded"])
+        return cls(*trees, state["rankings"], state["counts"])
 
     def children(self, node: int) -> list[int]:
         """Return a node's children in the order in which they are compared."""
@@ -75,29 +82,16 @@ class Side:
 
     def describe(self, node: int) -> str:
         """Put a node in words, with its branches unless they are yes and no."""
-        children = self.children(node)
-        if not children or (len(children) == 2 and node not in self.rankings):
-            return self.text[node]
-        return f"{self.text[node]}: {' | '.join(self.answer[c] for c in children)}"
+        return join_split(
+            self.text[node], [self.answer[c] for c in self.children(node)]
+        )
 
-    def conditions(self, wanted: Collection[int]) -> dict[int, str]:
-        """Describe the rows that reach each of the wanted nodes."""
-        nodes, found = self.nodes, {}
-        stack: list[tuple[int, Box]] = [(0, {})]
-        while stack:
-            node, box = stack.pop()
-            if node in wanted:
-                names = (nodes.feature_names[feature] for feature, _ in box)
-                parts = [
-                    condition.describe(name, name in self.features_with_missing)
-                    for name, condition in zip(names, box.values(), strict=True)
-                ]
-                found[node] = " and ".join(parts) or "always"
-            key = int(nodes.feature[node]), node in nodes.branches
-            before = box.get(key) or any_value(nodes, node)
-            for branch, child in enumerate(nodes.children(node).tolist()):
-                stack.append((child, box | {key: before.narrowed(nodes, node, branch)}))
-        return found
+
+def mentioning(nodes: Nodes, names: Any) -> Worded:
+    """Word a tree so that it mentions the missing values of the named features."""
+    features = (k for k, name in enumerate(nodes.feature_names) if name in names)
+    worded = nodes if isinstance(nodes, Worded) else Worded(**nodes.state())
+    return replace(worded, features_with_missing=frozenset(features))
 
 
 def content(nodes: Nodes, node: int) -> tuple[str | None, Any]:
@@ -121,18 +115,17 @@ class Edit:
 class Script:
     """The edits from tree ``a`` to tree ``b``, in the order in which they print."""
 
-    def __init__(self, tree_set: TreeSet) -> None:
-        self.distance, mapped = best_mapping(tree_set)
-        shapes = tree_set.pair(0, 1)
-        features_with_missing = {
-            s.nodes.feature_names[f]
-            for s in shapes
-            for f in s.nodes.features_with_missing
-        }
-        a, b = self.a, self.b = (
-            Side(shapes[0], features_with_missing),
-            Side(shapes[1], features_with_missing),
-        )
+    def __init__(
+        self,
+        a: Side,
+        b: Side,
+        distance: float,
+        mapped: list[tuple[int, int, float]],
+        has_rows: bool,
+    ) -> None:
+        self.a, self.b, self.distance = a, b, distance
+        #: The pairs of nodes that are kept or changed, with their costs.
+        self.mapped, self.has_rows = mapped, has_rows
         costs = {}
         for old, new, cost in mapped:
             a.partner[old], b.partner[new], costs[old] = new, old, cost
@@ -150,6 +143,81 @@ class Script:
             elif old in costs and (change := self._change(old, new, costs[old])):
                 self._add(Edit(change, costs[old], (old,), (new,)))
 
+    @classmethod
+    def cheapest(cls, tree_set: TreeSet, X: Any) -> Script:
+        """Find the script between a set's first two trees, worded for any rows."""
+        distance, mapped = best_mapping(tree_set)
+        shapes = tree_set.pair(0, 1)
+        a, b = trees = [shape.nodes for shape in shapes]
+        names = _names_with_missing(trees)
+        if X is not None:
+            # A changed route is an edit even if these rows have no missing value.
+            names &= {
+                a.feature_names[a.feature[old]]
+                for old, new, _ in mapped
+                if content(a, old)[0] == content(b, new)[0]
+                and a.missing[old] != b.missing[new]
+            }
+            rows = Rows(X)
+            trees = [worded_for(nodes, rows) for nodes in trees]
+            names |= _names_with_missing(trees)
+        first, second = (
+            Side(
+                shape.nodes,
+                mentioning(nodes, names),
+                dict(shape.rankings),
+                np.isin(np.arange(len(nodes)), shape.order),
+            )
+            for shape, nodes in zip(shapes, trees, strict=True)
+        )
+        return cls(first, second, distance, mapped, X is not None)
+
+    def state(self) -> dict[str, Any]:
+        """Return what makes a script, as plain data."""
+        state = {key: getattr(self, key) for key in ("distance", "mapped", "has_rows")}
+        return state | {"a": self.a.state(), "b": self.b.state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Script:
+        """Undo :meth:`state`."""
+        return cls(**state | {key: Side.from_state(state[key]) for key in "ab"})
+
+    @classmethod
+    def of_release_0_1(cls, old: Any) -> Script:
+        """Rebuild a pickled script from the attributes that it had."""
+        a, b = (
+            Side(one.nodes, mentioning(one.nodes, one.gappy), one.rankings, one.counts)
+            for one in (old.a, old.b)
+        )
+        costs = {edit.old[0]: edit.cost for edit in old.edits if edit.old}
+        mapped = [
+            (node, partner, costs.get(node, 0.0))
+            for node, partner in enumerate(old.a.partner.tolist())
+            if partner != UNMAPPED
+        ]
+        return cls(a, b, old.distance, mapped, has_rows=False)
+
+    def is_within(self, edit: Edit, tolerance: float) -> bool:
+        """Say whether an edit only moves a leaf's value, and by no more than this."""
+        if edit.kind != "value changed":
+            return False
+        before, after = self.a.nodes.value[edit.old[0]], self.b.nodes.value[edit.new[0]]
+        return bool(abs(after - before) <= tolerance)
+
+    def hangs_elsewhere(self, old: int, new: int) -> bool:
+        """Say whether a node hangs from another split or another branch."""
+        a, b = self.a, self.b
+        if old == 0 or new == 0:
+            return old != new
+        same_parent = a.partner[a.nodes.parent[old]] == b.nodes.parent[new]
+        return not same_parent or not self._read_alike(a.answer[old], b.answer[new])
+
+    def _read_alike(self, first: str, second: str) -> bool:
+        """Compare texts. Where unseen categories go counts only if rows have any."""
+        if self.has_rows:
+            return first == second
+        return first.replace(" or other", "") == second.replace(" or other", "")
+
     def _add(self, edit: Edit) -> None:
         self.a.edit[list(edit.old)] = self.b.edit[list(edit.new)] = len(self.edits)
         self.edits.append(edit)
@@ -162,9 +230,12 @@ class Script:
             if was is None or now is None:
                 return "leaf became a test" if was is None else "test became a leaf"
             return "feature replaced"
-        reads_alike = self.a.describe(old) == self.b.describe(new)
+        reads_alike = self._read_alike(self.a.describe(old), self.b.describe(new))
         if before == after and cost == 0:
-            rerouted = old in a.branches or a.missing[old] != b.missing[new]
+            # One library sends a row on the threshold left, and another right.
+            tie = was is not None and old not in a.branches
+            tie = tie and (a.bound[old] < before) != (b.bound[new] < after)
+            rerouted = old in a.branches or tie or self._reroutes_missing(old, new)
             return "routing changed" if rerouted and not reads_alike else None
         if was is None:
             if a.classes is not None:
@@ -175,7 +246,21 @@ class Script:
         if old in a.branches or new in b.branches:
             return "test replaced"
         blurred = abs(before - after) <= a.resolution[old] + b.resolution[new]
-        return ROUNDING if (reads_alike or blurred) and cost < 1e-4 else "cut moved"
+        if not (reads_alike or blurred) or cost >= 1e-4:
+            return "cut moved"
+        return "routing changed" if self._reroutes_missing(old, new) else ROUNDING
+
+    def _reroutes_missing(self, old: int, new: int) -> bool:
+        a, b = self.a.worded, self.b.worded
+        if not np.array_equal(a.sentinel[old], b.sentinel[new], equal_nan=True):
+            return True
+        matters = a.feature[old] in a.features_with_missing
+        matters = matters or not np.isnan(a.sentinel[old])
+        return bool(matters and a.missing[old] != b.missing[new])
+
+
+def _names_with_missing(trees: list[Nodes]) -> set[str]:
+    return {one.feature_names[k] for one in trees for k in one.features_with_missing}
 
 
 def _merge(a: Side, b: Side) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
@@ -10,6 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sklearn_treestab.inspection._diff._listing import write_rows, write_script
+from sklearn_treestab.inspection._diff._rate_changes import (
+    has_moved,
+    largest_first,
+    rate_table,
+)
 from sklearn_treestab.inspection._diff._replay import replay
 from sklearn_treestab.inspection._diff._script import RESTATED, Script, Side
 from sklearn_treestab.metrics._structure._edit_distance import (
@@ -19,21 +25,24 @@ from sklearn_treestab.metrics._structure._edit_distance import (
 )
 from sklearn_treestab.metrics._structure._options import MAX_WORK, Options
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._export import path_conditions, rule_texts
 from sklearn_treestab.tree._nodes import NO_ROUTE, Nodes, top_of
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._labels import encode
-from sklearn_treestab.utils._text import plural
+from sklearn_treestab.utils._text import objects, plural
+from sklearn_treestab.utils._validation import check_number, require_rows
 
 
 class TreeDiff:
     """The cheapest edits from one tree to another, as :func:`tree_diff` finds them.
 
     The constructor is not public. ``print(diff)`` shows one line per node: ``-`` for
-    the first tree, ``+`` for the second, and ``~`` for a node that is kept but now
-    hangs from another branch.
+    the first tree, ``+`` for the second, ``~`` for a node that is kept but now
+    hangs from another branch, and ``!`` for a leaf whose rate moved under the same
+    label. The largest moves of rates, or of a regression tree's values, come first.
 
     Attributes
     ----------
@@ -50,7 +59,17 @@ class TreeDiff:
     rule_changes : dict of ndarray, or None
         A table of those rows by the pair of rules that they move between, the
         largest first: ``n_rows``, ``prediction_a``, ``prediction_b``, ``rule_a``
-        and ``rule_b``. None without ``X``.
+        and ``rule_b``. None without ``X``. For regression, the largest is as below.
+    rate_changes : dict of ndarray
+        A table of the pairs of leaves with one label whose rates differ by more than
+        ``tolerance``. Two leaves are a pair if they share ``n_rows`` rows of ``X``.
+        Without ``X`` they are if they stand in the same place, and ``n_rows`` is the
+        second one's training rows. The table has their conditions ``rule_a`` and
+        ``rule_b``, their ids ``node_a`` and ``node_b``, the rates ``rate_a`` and
+        ``rate_b`` of class ``rate_of``, and their ``change``. ``basis`` says what the
+        rates are: "observed" in the training rows, or the model's "probability" where
+        those are unknown or did not move, or a regression tree's "prediction". The
+        largest comes first, by ``n_rows`` times the squared ``change``.
 
     Examples
     --------
@@ -67,27 +86,52 @@ class TreeDiff:
     """
 
     def __init__(
-        self, script: Script, max_depth: int | None, outcomes: list[Outcome] | None
+        self,
+        script: Script,
+        max_depth: int | None,
+        outcomes: list[Outcome] | None,
+        tolerance: float,
     ) -> None:
-        self._script, self._max_depth = script, max_depth
+        self._script, self._max_depth, self._tolerance = script, max_depth, tolerance
         self.distance: float = script.distance
         self.edits: dict[str, Array] = edit_table(script)
         self.changed_rows: Array | None = None
         self.rule_changes: dict[str, Array] | None = None
+        reached = None
         if outcomes is not None:
-            self._n_rows = len(outcomes[0].leaves)
-            self.changed_rows, self.rule_changes = row_changes(script, *outcomes)
+            old, new = outcomes
+            reached = np.column_stack([old.leaves, new.leaves])
+            self._n_rows = len(reached)
+            changes = row_changes(script, old, new, tolerance)
+            self.changed_rows, self.rule_changes = changes
+        self.rate_changes: dict[str, Array] = rate_table(script, reached, tolerance)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_script": self._script.state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(state["_script"], dict):
+            self._script = Script.from_state(state["_script"])
+        else:
+            self._script = Script.of_release_0_1(state["_script"])
+            self._tolerance = 0.0
+            self.rate_changes = rate_table(self._script, None, 0.0)
 
     def __repr__(self) -> str:
         edits = plural(len(self.edits["kind"]), "edit")
+        if "rate_of" in self.rate_changes and (n := len(self.rate_changes["change"])):
+            edits += f", {plural(n, 'rate')} moved"
         return f"<TreeDiff: distance {self.distance:.4g}, {edits}>"
 
     def __str__(self) -> str:
-        text = write_script(self._script)
+        text = write_script(self._script, self.rate_changes, self._tolerance)
         if self._max_depth is not None:
             text = f"Both trees are truncated at depth {self._max_depth}.\n{text}"
         if self.rule_changes is not None:
-            text += f"\n\n{write_rows(self._n_rows, self.rule_changes)}"
+            # A regression tree's largest changes are at the top already.
+            has_labels = "rate_of" in self.rate_changes
+            text += f"\n\n{write_rows(self._n_rows, self.rule_changes, has_labels)}"
         return text
 
     def apply(self, tree: Any) -> Tree:
@@ -120,6 +164,7 @@ def tree_diff(
     ignore_empty: bool = False,
     max_depth: int | None = None,
     max_work: float = MAX_WORK,
+    tolerance: float = 0.0,
 ) -> TreeDiff:
     """Find the cheapest edits that turn one tree into another.
 
@@ -133,8 +178,9 @@ def tree_diff(
         trees from :meth:`Tree.from_json`.
     X : {array-like, sparse matrix, dataframe}, default=None
         Rows that give the features' ranges. With them, the diff also says which
-        rows change prediction, and between which rules. A model that was fitted on
-        exactly these columns makes its own predictions; otherwise its tree does.
+        rows change prediction, and between which rules, and each tree is checked
+        against its model on them. A model that was fitted on
+        these columns makes its own predictions; otherwise its tree does.
     y : array-like of shape (n_rows,), default=None
         Values that give the range of a regression target.
     feature_ranges : dict, default=None
@@ -150,6 +196,10 @@ def tree_diff(
         predictions on ``X``.
     max_work : float, default=2e10
         Refuse at once a pair that takes more steps than this.
+    tolerance : float, default=0.0
+        Take a rate, or a regression tree's prediction, for unchanged if it moves by no
+        more than this: 0.01 is one percentage point. ``distance`` and ``edits`` stay
+        as they are.
 
     Returns
     -------
@@ -180,26 +230,47 @@ def tree_diff(
     options = Options(
         feature_ranges, target_range, cost, ignore_empty, max_depth, max_work
     )
-    tree_set = read_two_trees(a, b, X, y, options)
+    tolerance = check_number(tolerance, "tolerance", 0, math.inf)
+    trees = _checked_tree(a, X, "a"), _checked_tree(b, X, "b")
+    tree_set = read_two_trees(*trees, X, y, options)
     outcomes = None
     if X is not None:
-        trees = zip((a, b), tree_set.ranges.trees, tree_set.trees, strict=True)
-        outcomes = [outcome_of(model, whole, top, X) for model, whole, top in trees]
-    return TreeDiff(Script(tree_set), options.max_depth, outcomes)
+        sides = zip((a, b), tree_set.ranges.trees, tree_set.trees, strict=True)
+        outcomes = [outcome_of(model, whole, top, X) for model, whole, top in sides]
+    return TreeDiff(
+        Script.cheapest(tree_set, X), options.max_depth, outcomes, tolerance
+    )
+
+
+def _checked_tree(model: Any, X: Any, name: str) -> Tree:
+    """Read a model's tree, and check it on ``X`` if the model can be given that."""
+    nodes = nodes_of(model, name)
+    if X is not None and _takes_rows(model, nodes, X):
+        require_rows(X)
+        nodes = ModelView(model, X, name).nodes()
+    return Tree(nodes)
+
+
+def _takes_rows(model: Any, nodes: Nodes, X: Any) -> bool:
+    """Say whether ``X`` has a model's columns, named as they were in its fit."""
+    names = column_names(X)
+    if isinstance(model, Tree) or nodes.named != (names is not None):
+        return False
+    return names is None or set(nodes.feature_names) <= set(names)
 
 
 def edit_table(script: Script) -> dict[str, Array]:
     """Put each edit in words."""
     a, b = script.a, script.b
     edits = [edit for edit in script.edits if edit.kind != RESTATED]
-    in_a = a.conditions({edit.old[0] for edit in edits if edit.old})
-    in_b = b.conditions({edit.new[0] for edit in edits if not edit.old})
+    in_a = iter(path_conditions(a.worded, [e.old[0] for e in edits if e.old]))
+    in_b = iter(path_conditions(b.worded, [e.new[0] for e in edits if not e.old]))
     return {
-        "kind": _texts([edit.kind for edit in edits]),
+        "kind": objects([edit.kind for edit in edits]),
         "cost": np.array([edit.cost for edit in edits], dtype=np.float64),
-        "before": _texts([a.describe(e.old[0]) if e.old else "" for e in edits]),
-        "after": _texts([b.describe(e.new[0]) if e.new else "" for e in edits]),
-        "where": _texts([in_a[e.old[0]] if e.old else in_b[e.new[0]] for e in edits]),
+        "before": objects([a.describe(e.old[0]) if e.old else "" for e in edits]),
+        "after": objects([b.describe(e.new[0]) if e.new else "" for e in edits]),
+        "where": objects([next(in_a if edit.old else in_b) for edit in edits]),
     }
 
 
@@ -213,8 +284,7 @@ class Outcome(NamedTuple):
 def outcome_of(model: Any, whole: Nodes, top: Nodes, X: Any) -> Outcome:
     """Send rows down ``top``, the compared part of a model's tree."""
     routes = np.append(top.missing[top.splits], top.unseen[list(top.branches)])
-    names = tuple(whole.feature_names) if whole.named else ()
-    takes_rows = not isinstance(model, Tree) and tuple(column_names(X) or ()) == names
+    takes_rows = _takes_rows(model, whole, X)
     if takes_rows and NO_ROUTE in routes:
         # Only the model knows where, say, a nearest-neighbour imputer sends a row.
         leaves = whole.positions(ModelView(model, X).leaves())
@@ -230,13 +300,18 @@ def outcome_of(model: Any, whole: Nodes, top: Nodes, X: Any) -> Outcome:
 
 
 def row_changes(
-    script: Script, old: Outcome, new: Outcome
+    script: Script, old: Outcome, new: Outcome, tolerance: float
 ) -> tuple[Array, dict[str, Array]]:
     """Return the rows whose prediction changes, and a table of their two rules."""
-    rows = np.flatnonzero(_differ(script.a, old.predictions, new.predictions))
+    rows = np.flatnonzero(
+        _differ(script.a, old.predictions, new.predictions, tolerance)
+    )
     keys = np.column_stack([encode(one)[1][rows] for one in (*old, *new)])
     _, first, sizes = np.unique(keys, axis=0, return_index=True, return_counts=True)
-    order = np.argsort(-sizes, kind="stable")
+    change = np.ones(len(sizes))
+    if script.a.nodes.classes is None:
+        change = (new.predictions - old.predictions)[rows[first]]
+    order = largest_first(change, sizes)
     examples = rows[first[order]]
     return rows, {
         "n_rows": sizes[order],
@@ -247,21 +322,15 @@ def row_changes(
     }
 
 
-def _differ(side: Side, before: Array, after: Array) -> Array:
-    if side.nodes.classes is None:  # a mean summed in another order is no change
-        return ~np.isclose(before, after, rtol=1e-12, atol=0)
+def _differ(side: Side, before: Array, after: Array, tolerance: float = 0.0) -> Array:
+    if side.nodes.classes is None:
+        return has_moved(before, after, tolerance)
     return before.astype(object) != after.astype(object)
 
 
 def _rules(side: Side, leaves: Array, predictions: Array) -> Array:
-    conditions, rules = side.conditions(set(leaves.tolist())), []
+    rules = objects(rule_texts(side.worded, leaves))
     departs = _differ(side, side.nodes.predictions(leaves), predictions)
-    for place, leaf in enumerate(leaves.tolist()):
-        start = f"if {conditions[leaf]} then" if leaf else "always"
-        end = f", but the model predicts {predictions[place]}" if departs[place] else ""
-        rules.append(f"{start} {side.text[leaf]}{end}")
-    return _texts(rules)
-
-
-def _texts(texts: list[str]) -> Array:
-    return np.array(texts, dtype=object)
+    for place in np.flatnonzero(departs):
+        rules[place] += f", but the model predicts {predictions[place]}"
+    return rules
