@@ -172,9 +172,10 @@ class Interval:
         """Return the numbers that take one branch of one split."""
         limit = Limit(float(nodes.bound[node]), float(nodes.resolution[node]))
         missing, marker = int(nodes.missing[node]), float(nodes.sentinel[node])
+        is_marked = bool(nodes.sentinel_branch[node] == branch)
         return Interval(
             ((limit, _TOP) if branch else (_BOTTOM, limit),),
-            () if math.isnan(marker) else ((marker, missing == branch),),
+            () if math.isnan(marker) else ((marker, is_marked),),
             missing == branch,
             missing == NO_ROUTE,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -21,6 +22,7 @@ from sklearn_treestab.tree._conditions import (
     rounded_down,
     written_threshold,
 )
+from sklearn_treestab.tree._exceptions import for_rows
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._predict import category_codes, locate_columns
 from sklearn_treestab.tree._rates import leaf_intervals
@@ -92,6 +94,10 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     Its conditions then mention missing values and unseen categories only where the
     rows have them, and a threshold gets all its digits where a row needs them.
     """
+    samples = [one if isinstance(one, Rows) else Rows(one) for one in tables]
+    if nodes.exceptions:
+        first = samples[0].table
+        nodes = for_rows(nodes, first, partial(locate_columns, nodes, first))
     features = np.unique(nodes.feature[nodes.splits]).tolist()
     listed: dict[int, set[Any]] = {}
     for node, groups in nodes.branches.items():
@@ -99,8 +105,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     numeric = nodes.splits[~np.isnan(nodes.threshold[nodes.splits])]
     resolution, with_missing = nodes.resolution.copy(), set()
     seen: dict[int, frozenset[Any]] = dict.fromkeys(listed, frozenset())
-    for table in tables:
-        rows = table if isinstance(table, Rows) else Rows(table)
+    for rows in samples:
         positions = locate_columns(nodes, rows.table, features)
         for feature, position in zip(features, positions, strict=True):
             name = nodes.feature_names[feature]

@@ -16,11 +16,12 @@ from sklearn_treestab.tree._export import (
     worded_for,
 )
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._predict import route
+from sklearn_treestab.tree._predict import route, walk
 from sklearn_treestab.tree._serialize._json import read_json, write_json
 from sklearn_treestab.tree._serialize._nested import read_nested, write_nested
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._validation import check_flag, require_rows
+from sklearn_treestab.utils._dataframes import as_table
+from sklearn_treestab.utils._validation import check_flag
 
 
 class Tree:
@@ -211,7 +212,7 @@ class Tree:
                 "them. Read it with its training rows, as in as_tree(model, X, y)."
             )
         if X is not None:
-            require_rows(X)
+            walk(nodes, as_table(X))  # it refuses rows that no rule describes
             nodes = worded_for(nodes, X)
             if rounded:
                 nodes = with_rounded(nodes, (X, route(self._nodes, X)))

@@ -17,8 +17,8 @@ from sklearn_treestab.inspection._significance._permutation import (
     grouping_pvalue,
     threshold_pvalue,
 )
-from sklearn_treestab.inspection._splits import _split_text as split_text
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._export import split_text
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_encoded_target
 from sklearn_treestab.tree._views import ModelView
