@@ -80,14 +80,11 @@ def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
         name = nodes.feature_names[feature]
         own = given
         if "forms" in given:
-            own = in_form(given, rows.form(tuple(given.get("columns", ()))))
-            if own.get("refused"):
-                cause = (
-                    "holds a form of rows in which the model's steps cannot be followed"
-                )
-                raise NoRouteError(
-                    f"Column {name!r} of X {cause}. Pass dense float64.", node
-                )
+            pool = tuple(given.get("columns", ()))
+            own = in_form(given, rows.form(pool, "keeps_type" in given))
+            if "refused" in own:
+                message = f"Column {name!r} cannot be read in rows like those of X."
+                raise NoRouteError(f"{message} {own['refused']}", node)
             arrays["bound"][node] = own.get("bound", nodes.bound[node])
             if "sentinel" in own:
                 arrays["sentinel"][node] = (
@@ -143,7 +140,7 @@ class _Rows:
         self.missing_kinds = cache(self._missing_kinds)
         self.holds_categories = cache(self._holds_categories)
 
-    def _form(self, features: tuple[int, ...]) -> Form:
+    def _form(self, features: tuple[int, ...], keeps_type: bool) -> Form:
         """Return the form of some features, or of all, once they share an array."""
         table = self.table
         if not is_frame(table):
@@ -158,10 +155,9 @@ class _Rows:
         ):  # text, or columns that the tree needs not
             first = take_rows(table, np.arange(1))
             first = take_columns(first, self.locate(features)) if features else first
-            floats = np.float64, np.float32
-            return Form(
-                check_array(first, dtype=floats, ensure_all_finite=False).dtype.name
-            )
+            floats = None if keeps_type else (np.float64, np.float32)
+            array = check_array(first, dtype=floats, ensure_all_finite=False)
+            return Form("float32") if array.dtype == np.float32 else PLAIN
         return PLAIN
 
     def _missing_kinds(self, feature: int) -> set[str]:
@@ -182,9 +178,8 @@ class _Rows:
                 else set()
             )
         kinds = {"none" if v is None else "nan" for v in values if is_missing(v)}
-        if not is_frame(self.table) or (
-            is_pandas and self.table.dtypes.iloc[position] == object
-        ):
+        is_plain = is_pandas and self.table.dtypes.iloc[position].name == "object"
+        if is_plain or not is_frame(self.table):
             return kinds
         is_number = any(isinstance(value, int) for value in values)
         return {"nan"} if kinds and is_number else set()

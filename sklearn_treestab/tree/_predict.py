@@ -200,14 +200,35 @@ def category_codes(values: Array, codes: dict[Any, int]) -> Array:
             return np.nan
         if (category := as_category(value)) in codes:
             return codes[category]
-        found = (codes[one] for one in _spellings(value, are_floats) if one in codes)
-        return next(found, len(codes))
+        for spelling in _spellings(value):
+            if spelling in codes:
+                return codes[spelling]
+        return _by_rounding(value, codes, values) if _is_long(value) else len(codes)
 
-    are_floats = all(isinstance(category, float) for category in codes)
     return np.fromiter(map(look_up, values.tolist()), np.float64, len(values))
 
 
-def _spellings(value: Any, as_float: bool) -> Iterator[Any]:
+def _is_long(value: Any) -> bool:
+    """Say whether a number has a size at which floats skip integers."""
+    return isinstance(value, (int, float)) and 2**53 <= abs(value) < 2**64
+
+
+def _by_rounding(value: float, codes: dict[Any, int], values: Array) -> int:
+    """Look up a long integer that is a float in the rows or else in the tree."""
+    for category, code in codes.items():
+        is_other = _is_long(category) and type(category) is not type(value)
+        if is_other and float(category) == float(value):
+            # Beside a missing value integers become floats, and elsewhere only perhaps.
+            if isinstance(value, int) and any(map(is_missing, values[:-1])):
+                return code
+            raise ValueError(
+                f"The category {value!r} equals the tree's {category!r} only if both "
+                "are rounded to floats. Pass such long integers as text, in fitting too."
+            )
+    return len(codes)
+
+
+def _spellings(value: Any) -> Iterator[Any]:
     """List what a category can have become in a file, or in an array with others."""
     if isinstance(value, float) and value.is_integer():
         yield str(int(value))
@@ -215,8 +236,9 @@ def _spellings(value: Any, as_float: bool) -> Iterator[Any]:
     if isinstance(value, datetime) and value.tzinfo:  # polars drops the zone
         yield as_category(value.astimezone(timezone.utc).replace(tzinfo=None))
     if isinstance(value, (np.datetime64, np.timedelta64)):
-        yield (value := int(value.astype(np.int64)))
-    if as_float and isinstance(value, (int, Decimal)):
+        count = int(value.astype(np.int64))
+        yield from (count, float(count))
+    if isinstance(value, Decimal):
         yield float(value)
 
 

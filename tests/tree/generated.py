@@ -250,6 +250,10 @@ def make(seed, n_tables):
     choices = ("text", "codes") if layout == "native" else CATEGORIES
     kinds = [ex.pick(*NUMBERS) for _ in range(2 * (layout != "categories"))]
     kinds += [ex.pick(*choices) for _ in range(ex.pick(1, 2) * (layout != "numbers"))]
+    if library == "polars" and {"flags", "durations"} <= set(kinds):
+        library = "pandas"  # polars would turn True into a duration of one nanosecond
+    if "ids" in kinds:
+        ex.oddities.append("integers that a float cannot hold")
     seeds = ex.rng.integers(2**31, size=len(kinds))
     model = make_model(ex, layout, [f"c{position}" for position in range(len(kinds))])
     X, y = table(ex, library, kinds, seeds, training=True)

@@ -82,10 +82,10 @@ def through_monotone(name: str, step: Any, splits: list[Split], form: Form) -> N
             )  # their edges are exact
         if form.is_sparse and type(step) is preprocessing.QuantileTransformer:
             split.marks.append(Mark(0.0, 0.0, 0.0, split.branch_of(0.0), True))
-        if not is_function:
-            split.pool = np.arange(step.n_features_in_)
-        elif split.pool is None:
-            split.pool = np.array([split.column])
+        if is_function:
+            split.stays_apart()
+        else:
+            split.enters(step, keeps_type=type(step) is preprocessing.Binarizer)
     carry_back(name, step, _forward_map(step, form), splits, form)
     for split in splits:
         split.none, split.expects_none = split.missing, False  # None becomes NaN

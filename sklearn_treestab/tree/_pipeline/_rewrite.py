@@ -54,6 +54,8 @@ class Split:
     is_flag: bool = False
     #: The columns that share an array with its own, whose types so set its precision.
     pool: Array | None = None
+    #: Whether the first step takes that array as it is, and not as floats.
+    keeps_type: bool = False
     #: The named transformers that it has been carried through, last step first.
     trail: list[tuple[str, Any]] = field(default_factory=list)
 
@@ -90,6 +92,15 @@ class Split:
             + ((category,) if place == branch else ())
             for place, group in enumerate(self.branches)
         )
+
+    def enters(self, step: Any, *, keeps_type: bool) -> None:
+        """Go back past a step that puts all of its columns into one array."""
+        self.pool, self.keeps_type = np.arange(step.n_features_in_), keeps_type
+
+    def stays_apart(self) -> None:
+        """Go back past arithmetic that a dataframe does column by column."""
+        if self.pool is None:
+            self.pool, self.keeps_type = np.array([self.column]), True
 
     def leave_out_zeros(self) -> None:
         """Go back past a step that makes a sparse matrix, and so stores no 0."""
@@ -153,13 +164,14 @@ def split_at(nodes: Nodes, node: int, form: Form) -> Split:
 def with_splits(
     nodes: Nodes,
     splits: list[Split],
-    variants: Mapping[Form, Mapping[int, Split | None]],
+    variants: Mapping[Form, Mapping[int, Split | str]],
     names: tuple[str, ...],
     named: bool,
 ) -> Nodes:
     """Return the same tree with rewritten splits, on the columns ``names``.
 
-    ``variants`` holds some of the splits again, by position, for other forms of rows.
+    ``variants`` holds some of the splits again, by position, for other forms of rows,
+    or else why they cannot be traced for that form.
     """
 
     def gather(name: str, values: Any = None) -> Array:
@@ -216,14 +228,14 @@ def _routing(split: Split) -> dict[str, Any]:
 
 
 def _exceptions(
-    split: Split, variants: Mapping[Form, Split | None], width: int
+    split: Split, variants: Mapping[Form, Split | str], width: int
 ) -> dict[str, Any]:
     """Write down what a tree's arrays cannot hold of a split."""
     plain = _routing(split)
     forms: dict[str, dict[str, Any]] = {}
     for form, variant in variants.items():
-        changes: dict[str, Any] = {"refused": True}
-        if variant is not None:
+        changes: dict[str, Any] = {"refused": variant}
+        if isinstance(variant, Split):
             changes = {k: v for k, v in _routing(variant).items() if v != plain[k]}
             if form.dtype == "float32" and _same_in_float32(variant.bound, split.bound):
                 changes.pop("bound", None)
@@ -243,6 +255,8 @@ def _exceptions(
         own["forms"] = {PLAIN.key: {key: plain[key] for key in sorted(varying)}} | forms
         if split.pool is not None and len(columns := np.unique(split.pool)) < width:
             own["columns"] = columns.tolist()
+        if split.keeps_type:
+            own["keeps_type"] = True
     return own
 
 

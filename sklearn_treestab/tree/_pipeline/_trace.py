@@ -49,7 +49,7 @@ def trace_back(nodes: Nodes, steps: Steps) -> Nodes:
     """Return the tree that routes raw rows as ``steps`` and ``nodes`` do together."""
     splits = _traced(nodes, nodes.splits.tolist(), steps, PLAIN)
     numeric = nodes.splits[[split.branches is None for split in splits]].tolist()
-    variants: dict[Form, dict[int, Split | None]] = {}
+    variants: dict[Form, dict[int, Split | str]] = {}
     sparse_missing = nodes.sparse_missing
     for form in OTHER_FORMS:
         if form.dtype == "integer" and not nodes.exceptions:
@@ -58,8 +58,8 @@ def trace_back(nodes: Nodes, steps: Steps) -> Nodes:
             sparse_missing &= _form_after(steps, form).is_sparse or not form.is_sparse
             again = _traced(nodes, numeric, steps, form)
             variants[form] = dict(zip(numeric, again, strict=True))
-        except UnreadableTreeError:
-            variants[form] = dict.fromkeys(numeric)
+        except UnreadableTreeError as error:
+            variants[form] = dict.fromkeys(numeric, str(error))
         except _NeedsDenseRows:
             continue
     names = _input_names(steps) if steps else (nodes.feature_names, nodes.named)
@@ -77,7 +77,8 @@ def _traced(
     _through_all(steps, splits, form)
     for split in splits:
         if len(split.marks) > 1:
-            split.marks = split.telling_marks() or split.marks[:1]
+            telling = split.telling_marks() or split.marks[:1]
+            split.marks = list({(m.value, m.branch): m for m in telling}.values())
         if len(split.marks) > 1:
             name, step = split.trail[-1] if split.trail else ("model", nodes)
             raise untraceable(name, step, "two numbers stand for a missing value")
@@ -168,7 +169,7 @@ def _through(name: str, step: Any, splits: list[Split], form: Form) -> None:
     elif isinstance(step, SelectorMixin):
         _renumber(splits, step.get_support(indices=True))
         for split in splits:
-            split.pool = np.arange(step.n_features_in_)
+            split.enters(step, keeps_type=True)
     elif type(step) in ENCODERS:
         through_encoder(name, step, splits)
     elif is_imputer(step):
@@ -259,6 +260,8 @@ def _through_parts(
             split.column, split.pool = split.column - outputs.start, None
             if makes_sparse and not made.is_sparse:
                 split.leave_out_zeros()
+            if part in (step.transformer_weights or {}):
+                split.stays_apart()
         factor = (step.transformer_weights or {}).get(part)
         if factor is not None:
             if factor <= 0:

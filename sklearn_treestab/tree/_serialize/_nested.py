@@ -24,7 +24,7 @@ _SPLIT_KEYS = SPLIT_KEYS | {"children", "id"}
 _LEAF_KEYS = frozenset({"label", "value", "weight", "id"})
 
 #: The exceptions that depend on all of a table's columns, which this form lacks.
-_OF_THE_TABLE = frozenset({"forms", "columns", "uncoded", "codes"})
+_OF_THE_TABLE = frozenset({"forms", "columns", "keeps_type", "uncoded", "codes"})
 
 
 def write_nested(nodes: Nodes) -> dict[str, Any]:

@@ -23,7 +23,7 @@ _BY_FORM = frozenset(
     {"bound", "sentinel", "sentinel_branch", "sentinel_range", "floor"}
     | {"nan", "none", "refused"}
 )
-_EXCEPTIONS = _BY_FORM | {"usual", "forms", "columns", "uncoded", "codes"}
+_EXCEPTIONS = _BY_FORM | {"usual", "forms", "columns", "keeps_type", "uncoded", "codes"}
 _FORMS = frozenset(form.key for form in (PLAIN, *OTHER_FORMS))
 
 
@@ -216,6 +216,8 @@ class RecordReader:
                 one: forms._inner(one, _BY_FORM).exceptions(n_children) for one in value
             }
         if key == "refused":
+            return self.get(key, str, "a reason")
+        if key == "keeps_type":
             return self.get(key, bool, "true or false")
         if key == "usual":
             return (
