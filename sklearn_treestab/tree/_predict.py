@@ -223,7 +223,7 @@ def _by_rounding(value: float, codes: dict[Any, int], values: Array) -> int:
                 return code
             raise ValueError(
                 f"The category {value!r} equals the tree's {category!r} only if both "
-                "are rounded to floats. Pass such long integers as text, in fitting too."
+                "are rounded to floats. Pass such long integers as text, also to fit."
             )
     return len(codes)
 

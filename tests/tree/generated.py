@@ -253,6 +253,8 @@ def make(seed, n_tables):
     if library == "polars" and {"flags", "durations"} <= set(kinds):
         library = "pandas"  # polars would turn True into a duration of one nanosecond
     if "ids" in kinds:
+        # Beside another column, polars may round them and hand over objects.
+        library = "pandas" if len(kinds) % 2 == 0 else library
         ex.oddities.append("integers that a float cannot hold")
     seeds = ex.rng.integers(2**31, size=len(kinds))
     model = make_model(ex, layout, [f"c{position}" for position in range(len(kinds))])
@@ -306,9 +308,11 @@ if __name__ == "__main__":
     totals = Counter()
     for seed in range(*map(int, sys.argv[1:])):
         try:
-            outcomes = check(seed)
+            outcomes = check(seed, n_tables=16)
             totals += outcomes + Counter(models=bool(outcomes))
         except Exception as error:
             totals["failed"] += 1
             print(seed, type(error).__name__, str(error)[:240], flush=True)
+        if seed % 100 == 99:
+            print(f"up to seed {seed}: {dict(totals)}", flush=True)
     print(dict(totals))
