@@ -1,0 +1,369 @@
+"""The anchored trees as scikit-learn estimators."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.validation import check_is_fitted
+
+from sklearn_treestab.learners._anchored._grower import (
+    Grower,
+    check_estimator,
+    default_estimator,
+)
+from sklearn_treestab.learners._anchored._previous import (
+    check_locks,
+    find_locks,
+    in_columns,
+    read_previous,
+    share_classes,
+)
+from sklearn_treestab.learners._anchored._result import (
+    Settings,
+    Update,
+    describe_changes,
+    plain_tree,
+)
+from sklearn_treestab.learners._anchored._rows import Rows
+from sklearn_treestab.learners._base import TreeClassifier, TreeEstimator, TreeRegressor
+from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._validation import check_limit, check_number
+
+Self = TypeVar("Self", bound="AnchoredTree")
+
+
+class AnchoredTree(TreeEstimator):
+    """What the anchored classifier and regressor share."""
+
+    def __init__(
+        self,
+        previous: Any = None,
+        estimator: Any = None,
+        *,
+        change_cost: float = 1.0,
+        max_changes: int | None = None,
+        max_churn: float | None = None,
+        locked: Any = None,
+        blend: float | str = "auto",
+        churn_tolerance: float | None = None,
+    ) -> None:
+        self.previous = previous
+        self.estimator = estimator
+        self.change_cost = change_cost
+        self.max_changes = max_changes
+        self.max_churn = max_churn
+        self.locked = locked
+        self.blend = blend
+        self.churn_tolerance = churn_tolerance
+
+    def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Update the previous tree with these rows.
+
+        Parameters
+        ----------
+        X : {array-like, dataframe} of shape (n_rows, n_features)
+            Numbers, strings, booleans or categories, with or without missing values.
+            Columns are matched with those of ``previous`` by name, if both have names.
+        y : array-like of shape (n_rows,)
+            The target.
+        sample_weight : array-like of shape (n_rows,), default=None
+            The weight of each row; 0 drops it. The prices do not depend on their scale.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        _fit_together([self], X, y, sample_weight)
+        return self
+
+    @property
+    def changes_(self) -> dict[str, Array]:
+        """A table of the old splits that stay, and of the subtrees that changed."""
+        new = self._treestab_tree()._nodes
+        old = new if self.previous_ is None else self.previous_._nodes
+        return describe_changes(self._changes, old, new)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters. Those inside ``previous`` are not this estimator's.
+
+        Parameters
+        ----------
+        deep : bool, default=True
+            Whether to include the parameters of ``estimator``.
+
+        Returns
+        -------
+        params : dict
+            The values by name.
+        """
+        params = super().get_params(deep=False)
+        if deep and hasattr(self.estimator, "get_params") and not isinstance(self.estimator, type):
+            params |= {f"estimator__{k}": v for k, v in self.estimator.get_params().items()}
+        return params
+
+    def set_params(self: Self, **params: Any) -> Self:
+        """Set parameters, but none inside ``previous``.
+
+        Parameters
+        ----------
+        **params : dict
+            The values by name.
+
+        Returns
+        -------
+        self : object
+            The estimator.
+        """
+        if inside := [name for name in params if name.startswith("previous__")]:
+            raise ValueError(
+                f"{inside[0]} cannot be set, because it would change the fitted model "
+                "that is passed as previous. Pass an estimator, and set "
+                f"{inside[0].replace('previous', 'estimator', 1)}."
+            )
+        nested = [name for name in params if name.startswith("estimator__")]
+        if nested and params.get("estimator", self.estimator) is None:
+            params["estimator"] = self._treestab_grower(params.get("previous", self.previous))
+        return super().set_params(**params)
+
+    def _treestab_grower(self, previous: Any) -> Any:
+        """Return the learner that stands in for ``estimator=None``."""
+        if previous is None:
+            kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
+            return kind(random_state=0)
+        return default_estimator(previous, read_previous(previous, is_classifier(self)))
+
+    def __sklearn_clone__(self: Self) -> Self:
+        params = self.get_params(deep=False)
+        bare = type(self)(**params | {"previous": None})
+        # The default keeps requests for metadata too, and would unfit ``previous``.
+        vars(bare).update({k: v for k, v in vars(self).items() if k.startswith("_") and k not in _FITTED})
+        copy = super(AnchoredTree, bare).__sklearn_clone__()
+        copy.previous = self.previous
+        return copy
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Each version holds the one before it. Only the last of them is needed.
+        state = dict(super().__getstate__())
+        before = self.previous
+        if isinstance(before, AnchoredTree) and hasattr(before, "_tree"):
+            state["previous"] = object.__new__(type(before))
+            shortened = {"previous": before.previous_, "estimator": before.estimator_}
+            vars(state["previous"]).update(vars(before) | shortened)
+        return state
+
+    def _settings(self) -> Settings:
+        changes = check_limit(self.max_changes, "max_changes", 0)
+        churn, blend, tolerance = self.max_churn, self.blend, self.churn_tolerance
+        if churn is not None:
+            churn = check_number(churn, "max_churn", 0, 1, "both")
+        if not isinstance(blend, str) or blend != "auto":
+            blend = check_number(blend, "blend, unless it is 'auto',", 0, 1, "both")
+        if tolerance is not None:
+            tolerance = check_number(tolerance, "churn_tolerance", 0, math.inf, "both")
+        check_locks(self.locked)
+        return Settings(
+            max_changes=math.inf if changes is None else changes,
+            max_churn=math.inf if churn is None else churn,
+            blend=blend,
+            churn_tolerance=tolerance,
+        )
+
+
+_FITTED = ("_tree", "_changes", "_treestab_rows")
+
+
+def _fit_together(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> None:
+    """Fit anchored trees that differ only in their cost, from one set of candidates."""
+    first = models[0]
+    for model in models:
+        table, names, named = model._start_fit(X)
+    costs = [
+        check_number(model.change_cost, "change_cost", 0, math.inf, "both")
+        for model in models
+    ]
+    settings, classify = first._settings(), is_classifier(first)
+    estimator = first.estimator
+    if estimator is not None:
+        check_estimator(estimator, classify)
+    read = None if first.previous is None else read_previous(first.previous, classify)
+    rows = Rows(table, names, named, y, sample_weight, classify)
+
+    results: list[tuple[Nodes, dict[str, Array] | None]]
+    if read is None:
+        estimator = first._treestab_grower(None) if estimator is None else estimator
+        results = [(plain_tree(Grower(estimator, rows, None, own=True)), None)] * len(costs)
+    else:
+        old = share_classes(in_columns(read, rows), rows)
+        locked = find_locks(first.locked, old)
+        if estimator is None:
+            estimator = default_estimator(first.previous, read, rows)
+        grower = Grower(estimator, rows, read, own=first.estimator is not None)
+        update = Update(old, grower, locked, settings, min(costs))
+        results = [update.result(cost) for cost in costs]
+
+    for model, (nodes, changes) in zip(models, results, strict=True):
+        model.previous_ = None if read is None else Tree(read)
+        model.estimator_ = clone(estimator)
+        if rows.classes is not None:
+            model.classes_ = np.array(rows.classes)
+        model._treestab_rows, model._changes, model._tree = len(rows), changes, Tree(nodes)
+
+
+def fit_path(
+    anchored: Any, X: Any, y: Any, costs: Sequence[float], sample_weight: Any = None
+) -> list[Any]:
+    """Fit a clone of an anchored tree at each cost, for little more than one fit."""
+    models = [clone(anchored).set_params(change_cost=cost) for cost in costs]
+    _fit_together(models, X, y, sample_weight)
+    return models
+
+
+def plain_learner(model: Any) -> Any:
+    """Return an unfitted estimator that grows a whole tree as an update grows parts.
+
+    ``model`` is an anchored tree, fitted or not, or anything that can be ``previous``.
+    """
+    if not isinstance(model, AnchoredTree):
+        is_regression = ModelView(model).nodes().classes is None
+        model = (AnchoredTreeRegressor if is_regression else AnchoredTreeClassifier)(model)
+    estimator = model.estimator
+    if estimator is None:
+        estimator = getattr(model, "estimator_", None)
+    if estimator is None:
+        estimator = model._treestab_grower(model.previous)
+    return type(model)(estimator=clone(estimator))
+
+
+class AnchoredTreeClassifier(AnchoredTree, TreeClassifier):
+    """A classification tree that is retrained from its previous version.
+
+    A plain refit changes nearly every rule, even where the world has not changed.
+    This one refreshes the leaves from the new rows, and moves, drops or adds a split
+    only where the loss that it saves pays the price of the change. Prices are in units
+    of the rows' own noise. A leaf that stays keeps its id.
+
+    Parameters
+    ----------
+    previous : Tree or fitted estimator, default=None
+        The version to start from: anything that :func:`~sklearn_treestab.as_tree`
+        reads. It is never changed, and survives ``clone``. None makes a plain fit.
+    estimator : estimator, default=None
+        The unfitted learner or pipeline that grows new subtrees. Its limits hold for
+        the whole tree. By default it is the learner of ``previous``. If that is not
+        recorded, it is a CART as deep as ``previous``, and of depth 3 at least.
+    change_cost : float, default=1.0
+        Multiplies the price of every change. 0 takes any gain, and ``inf`` only
+        refreshes the leaves.
+    max_changes : int, default=None
+        The most splits to change. Each that is dropped, added or moved counts as one.
+    max_churn : float, default=None
+        The largest share of the fitted rows whose prediction may change. Leaves keep
+        their old values where this needs it.
+    locked : list of int or str, default=None
+        Splits of ``previous`` that must stay, with those above them: by id, by their
+        text in ``changes_``, or by a column's name for all the splits on it.
+    blend : "auto" or float, default="auto"
+        The weight, from 0 to 1, of the old predictions in each leaf's new value. With
+        "auto", only leaves of fewer than 30 rows lean on their old value.
+    churn_tolerance : float, default=None
+        For ``max_churn``, a row's prediction has changed if its label has, or if a
+        probability has moved by more than this. None means 0.05.
+
+    Attributes
+    ----------
+    changes_ : dict of arrays
+        What became of the splits of ``previous``, and why.
+    previous_ : Tree or None
+        The tree that the update started from.
+    estimator_ : estimator
+        The learner that grew the subtrees, unfitted.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels of ``y`` and of ``previous``.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had column names that are all strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from sklearn_treestab import AnchoredTreeClassifier
+    >>> age = np.tile(np.arange(20, 70), 4).reshape(-1, 1)
+    >>> old = DecisionTreeClassifier(max_depth=3).fit(age, age[:, 0] > 40)
+    >>> new = AnchoredTreeClassifier(old).fit(age, age[:, 0] > 50)
+    >>> [new.changes_[key][0] for key in ("action", "before", "after")]
+    ['threshold moved', 'x0 <= 40.5', 'x0 <= 50.5']
+    """
+
+
+class AnchoredTreeRegressor(AnchoredTree, TreeRegressor):
+    """A regression tree that is retrained from its previous version.
+
+    A plain refit changes nearly every rule, even where the world has not changed.
+    This one refreshes the leaves from the new rows, and moves, drops or adds a split
+    only where the loss that it saves pays the price of the change. Prices are in units
+    of the rows' own noise. A leaf that stays keeps its id.
+
+    Parameters
+    ----------
+    previous : Tree or fitted estimator, default=None
+        The version to start from: anything that :func:`~sklearn_treestab.as_tree`
+        reads. It is never changed, and survives ``clone``. None makes a plain fit.
+    estimator : estimator, default=None
+        The unfitted learner or pipeline that grows new subtrees. Its limits hold for
+        the whole tree. By default it is the learner of ``previous``. If that is not
+        recorded, it is a CART as deep as ``previous``, and of depth 3 at least.
+    change_cost : float, default=1.0
+        Multiplies the price of every change. 0 takes any gain, and ``inf`` only
+        refreshes the leaves.
+    max_changes : int, default=None
+        The most splits to change. Each that is dropped, added or moved counts as one.
+    max_churn : float, default=None
+        The largest share of the fitted rows whose prediction may change. Leaves keep
+        their old values where this needs it.
+    locked : list of int or str, default=None
+        Splits of ``previous`` that must stay, with those above them: by id, by their
+        text in ``changes_``, or by a column's name for all the splits on it.
+    blend : "auto" or float, default="auto"
+        The weight, from 0 to 1, of the old predictions in each leaf's new value. With
+        "auto", only leaves of fewer than 30 rows lean on their old value.
+    churn_tolerance : float, default=None
+        For ``max_churn``, a row's prediction has changed if it has moved by more than
+        this. None means 5% of the standard deviation of ``y``.
+
+    Attributes
+    ----------
+    changes_ : dict of arrays
+        What became of the splits of ``previous``, and why.
+    previous_ : Tree or None
+        The tree that the update started from.
+    estimator_ : estimator
+        The learner that grew the subtrees, unfitted.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had column names that are all strings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from sklearn.tree import DecisionTreeRegressor
+    >>> from sklearn_treestab import AnchoredTreeRegressor
+    >>> age = np.tile(np.arange(20, 70), 4).reshape(-1, 1)
+    >>> price = np.where(age[:, 0] > 40, 200.0, 100.0)
+    >>> old = DecisionTreeRegressor(max_depth=3).fit(age, price)
+    >>> new = AnchoredTreeRegressor(old).fit(age, price + 10)
+    >>> print(new.export_text())
+    x0 <= 40.5: 110 (84)
+    x0 > 40.5: 210 (116)
+    """

@@ -1,0 +1,224 @@
+"""What each candidate node would predict, and whose predictions that would change."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sklearn_treestab.learners._anchored._candidates import Candidate, Candidates
+from sklearn_treestab.learners._anchored._rows import Routed
+from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.utils import Array
+
+#: A leaf with fewer rows than this leans on its old value, which counts for at most
+#: half the rows that it lacks.
+ENOUGH_ROWS = 30
+#: By default a rate has changed if it moves by more than this, and a value if it moves
+#: by more than this share of the target's standard deviation.
+DEFAULT_TOLERANCE = 0.05
+
+
+class Outputs:
+    """The outputs of all the candidates' nodes: probabilities, or one column of values.
+
+    They are in the learner's units, less ``centre``.
+    """
+
+    def __init__(
+        self, candidates: Candidates, centre: float, blend: Any, tolerance: float | None
+    ) -> None:
+        self.candidates, self.centre, self.blend = candidates, centre, blend
+        self.grower, old, data = candidates.grower, candidates.old, candidates.data
+        self.threshold = self.grower.root.decision_threshold or old.decision_threshold
+        #: Format 1 trees hold labels, but no probabilities.
+        self.knows_old = old.classes is None or old.probabilities is not None
+        if old.classes is None:
+            self.old = self.grower.transform_target(old.value.copy())[:, None] - centre
+            mean = np.average(data.y, weights=data.weights)
+            spread = math.sqrt(np.average((data.y - mean) ** 2, weights=data.weights))
+        else:
+            spread = 1.0
+            self.old = old.probabilities if self.knows_old else self._under_old_labels()
+        self.tolerance = DEFAULT_TOLERANCE * spread if tolerance is None else tolerance
+        self.new = candidates.gather(self._refreshed)
+
+    def labels(self, outputs: Array) -> Array:
+        """Return the position of the class that each row of probabilities predicts."""
+        if self.threshold is None or outputs.shape[1] != 2:
+            return outputs.argmax(axis=1)
+        positive, threshold = self.threshold
+        return np.where(outputs[:, positive] >= threshold, positive, 1 - positive)
+
+    def values(self, outputs: Array) -> Array:
+        """Return a regression tree's predictions, in the user's units."""
+        return self.grower.parts.restore_target(outputs[:, 0] + self.centre)
+
+    def _under_old_labels(self) -> Array:
+        """Return the new rates, moved just far enough for each old label to win."""
+        kept, old = self.candidates.kept, self.candidates.old
+        wins = np.eye(kept.target.width)[old.value]
+        rates = np.where(kept.weight[:, None] > 0, _means(kept), wins)
+        lead = (rates * (1 - wins)).max(axis=1) - (rates * wins).sum(axis=1)
+        share = np.where(lead < 0, 0.0, (abs(lead) + 1e-9) / (abs(lead) + 1))[:, None]
+        return (1 - share) * rates + share * wins
+
+    def _refreshed(self, candidate: Candidate) -> Array:
+        routed, origin = candidate.routed, candidate.origin
+        nodes = routed.nodes
+        by_median = self.grower.root.learner.get("criterion") == "absolute_error"
+        new = _medians(routed) if by_median else _means(routed)
+        if candidate.is_regrown:
+            for level in nodes.levels:  # C4.5 has a branch for a category without rows
+                empty = level[routed.weight[level] == 0]
+                new[empty] = new[nodes.parent[empty]]
+            old, is_kept = new, np.zeros(len(nodes), dtype=bool)
+        else:
+            old, is_kept = self.old[origin : origin + len(nodes)], nodes.feature == LEAF
+            new = np.where(routed.weight[:, None] > 0, new, old)
+        if not self.knows_old:
+            return new
+        if self.blend == "auto":
+            share = (is_kept * self._lean(routed, new, old))[:, None]
+            return np.where(share > 0, share * old + (1 - share) * new, new)
+        predicted = self.old[self.candidates.kept.leaf[routed.rows]]
+        before = np.column_stack(
+            [routed.total(routed.target.weight * column) for column in predicted.T]
+        )
+        filled = routed.weight[:, None] > 0
+        before = np.where(filled, before / np.where(filled, routed.weight[:, None], 1), new)
+        return self.blend * before + (1 - self.blend) * new
+
+    def _lean(self, routed: Routed, new: Array, old: Array) -> Array:
+        """Return the weight of the old value: the less, the surer that it has moved."""
+        count, error = self._errors(routed)
+        own_drift = ((new - old) ** 2).sum(axis=1) - 2 * error
+        drift = np.maximum(own_drift, self._drift)
+        most = np.maximum(ENOUGH_ROWS - count, 0) / 2
+        share = np.minimum(error / (error + drift), most / (most + count))
+        return np.where(routed.weight > 0, share, 0.0)
+
+    def _errors(self, routed: Routed) -> tuple[Array, Array]:
+        """Return each node's effective number of rows, and its mean's squared error."""
+        squares = routed.total(routed.target.weight**2)
+        count = np.maximum(routed.weight**2 / np.where(squares > 0, squares, 1), 1)
+        weights = self.candidates.target.weight
+        per_row = self.candidates.prices.noise * weights.sum() / (weights @ weights)
+        return count, per_row / count
+
+    @cached_property
+    def _drift(self) -> float:
+        """How far the old leaves' values are off, in squares, beyond chance."""
+        kept = self.candidates.kept
+        leaves = kept.nodes.leaves[kept.weight[kept.nodes.leaves] > 0]
+        moved = ((_means(kept) - self.old) ** 2).sum(axis=1) - self._errors(kept)[1]
+        return max(0.0, float(moved[leaves].mean()))
+
+    def differ(self, old_leaves: Array, outputs: Array) -> Array:
+        """Say whether rows from these old leaves would get another prediction."""
+        old = self.candidates.old
+        if old.classes is None:
+            moved = abs(self.values(outputs) - old.value[old_leaves])
+            changed = moved > self.tolerance + 1e-12 * abs(old.value[old_leaves])
+        else:
+            changed = self.labels(outputs) != old.value[old_leaves]
+            if self.knows_old:
+                moved = abs(outputs - self.old[old_leaves]).max(axis=1)
+                changed |= moved > self.tolerance + 1e-12
+        return changed | self.below_lost[old_leaves]
+
+    @cached_property
+    def below_lost(self) -> Array:
+        """The old nodes whose rows cannot be known any more: all count as changed."""
+        old, below = self.candidates.old, self.candidates.lost.copy()
+        for level in old.levels:
+            below[level] |= below[old.parent[level]]
+        return below
+
+    def churn(self, routed: Routed, outputs: Array) -> Array:
+        """Return the share of all rows, and of their weight, that each node changes."""
+        data, width = self.candidates.data, len(routed.nodes)
+        pairs, inverse = np.unique(
+            self.candidates.kept.leaf[routed.rows] * width + routed.leaf,
+            return_inverse=True,
+        )
+        weights = np.bincount(inverse, data.weights[routed.rows]) / data.weights.sum()
+        shares = np.column_stack([np.bincount(inverse) / len(data), weights])
+        (before, at), churn = np.divmod(pairs, width), np.zeros((width, 2))
+        while len(at):
+            changed = self.differ(before, outputs[at])
+            np.add.at(churn, at[changed], shares[changed])
+            rising = at > 0
+            before, shares = before[rising], shares[rising]
+            at = routed.nodes.parent[at[rising]]
+        return churn
+
+    @cached_property
+    def held(self) -> Array:
+        """The outputs if every old node keeps its value."""
+        held, candidates = self.new.copy(), self.candidates
+        for start, one in zip(candidates.starts, candidates.all, strict=False):
+            if not one.is_regrown:
+                size = len(one.routed.nodes)
+                held[start : start + size] = self.old[one.origin : one.origin + size]
+        return held
+
+    def churn_of_all(self, outputs: Array) -> Array:
+        """Do as :meth:`churn` for the nodes of all the candidates."""
+        parts = np.split(outputs, self.candidates.starts[1:-1])
+        pairs = zip(self.candidates.all, parts, strict=True)
+        return np.concatenate([self.churn(one.routed, part) for one, part in pairs])
+
+    def loss_of_all(self, outputs: Array) -> Array:
+        """Return the loss of each node of all the candidates, with these outputs."""
+        gather = self.candidates.gather
+        off = ((gather(lambda one: _means(one.routed)) - outputs) ** 2).sum(axis=1)
+        return gather(lambda c: c.routed.loss) + gather(lambda c: c.routed.weight) * off
+
+
+def _means(routed: Routed) -> Array:
+    return routed.sums / np.where(routed.weight > 0, routed.weight, 1.0)[:, None]
+
+
+def _medians(routed: Routed) -> Array:
+    medians = np.zeros((len(routed.nodes), 1))
+    for node in np.flatnonzero(routed.weight).tolist():
+        target = routed.target.take(routed.inside(node))
+        order = np.argsort(target.value)
+        running = np.cumsum(target.weight[order])
+        halves = running[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12])
+        medians[node] = target.value[order[np.searchsorted(running, halves)]].mean()
+    return medians
+
+
+def make_monotone(nodes: Nodes, outputs: Array, signs: dict[str, int]) -> Array:
+    """Return outputs under which no constrained split has its sides the wrong way round.
+
+    As in scikit-learn, every leaf on the low side is at most every leaf on the high
+    side. Leaves that cross are pooled, from the bottom up, at the value that moves them
+    least. For two classes, the output is the probability of the second.
+    """
+    values = outputs[:, -1].copy()
+    for node in nodes.splits[::-1].tolist():
+        sign = signs.get(nodes.feature_names[nodes.feature[node]], 0)
+        if not sign or node in nodes.branches:
+            continue
+        edges = np.searchsorted(nodes.leaves, [*nodes.children(node), nodes.ends[node]])
+        low, high = np.split(nodes.leaves[edges[0] : edges[2]], [edges[1] - edges[0]])[::sign]
+        if values[low].max() <= values[high].min():
+            continue
+        both = np.concatenate([low, high])
+        weights = nodes.weight[both] + 1e-9 * nodes.weight[0]
+        floor, ceiling = values[high].min(), values[low].max()
+        for _ in range(60):  # bisection, to the precision of a float
+            level = floor / 2 + ceiling / 2
+            clipped = np.append(np.minimum(values[low], level), np.maximum(values[high], level))
+            is_too_low = weights @ (values[both] - clipped) > 0
+            floor, ceiling = (level, ceiling) if is_too_low else (floor, level)
+        values[both] = clipped
+    if outputs.shape[1] == 1:
+        return values[:, None]
+    moved = (values != outputs[:, -1])[:, None]
+    return np.where(moved, np.column_stack([1 - values, values]), outputs)

@@ -1,0 +1,168 @@
+"""Read the previous tree, in the columns and the classes of the new rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from sklearn_treestab.learners._anchored._rows import Rows
+from sklearn_treestab.tree._export import split_text
+from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
+from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._validation import ParameterError
+
+
+def read_previous(previous: Any, classify: bool) -> Nodes:
+    """Return the previous tree, if it is one for this task."""
+    if isinstance(previous, (str, bytes)):
+        raise TypeError(
+            "previous must be a Tree or a fitted model; got text. Pass "
+            "Tree.from_json(text)."
+        )
+    try:
+        nodes = ModelView(previous, name="previous").nodes()
+    except AttributeError as error:  # as NotFittedError is
+        if not isinstance(error, ValueError):
+            raise
+        raise type(error)(
+            f"{error} A search clones the values of its grid, so there previous must "
+            "be a Tree or a FrozenEstimator."
+        ) from None
+    if classify == (nodes.classes is None):
+        kind = "regression" if classify else "classification"
+        other = "Regressor" if classify else "Classifier"
+        raise ValueError(
+            f"previous is a {kind} tree, which is another task. Update it with "
+            f"AnchoredTree{other}."
+        )
+    return nodes
+
+
+def match_columns(nodes: Nodes, rows: Rows) -> list[str]:
+    """Return what X calls each of a tree's features. X may lack some of them."""
+    known, names = nodes.feature_names, rows.names
+    by_name = nodes.named == rows.named or set(known) <= set(names)
+    if nodes.complete and not (nodes.named and rows.named):
+        if len(known) == len(names) and not (by_name and set(known) == set(names)):
+            return list(names)
+        if len(known) != len(names) and not (by_name and rows.named):
+            raise ValueError(
+                f"X has {len(names)} columns and previous has {len(known)}, and "
+                "without names on both they cannot be matched. Pass a dataframe, and "
+                "name the old columns with as_tree(previous, feature_names=...)."
+            )
+    elif not by_name and not nodes.named and all(int(k[1:]) < len(names) for k in known):
+        return [names[int(name[1:])] for name in known]
+    # LightGBM stores spaces as underscores.
+    spelled = {name.replace(" ", "_"): name for name in names}
+    spelled |= dict(zip(names, names, strict=True))
+    if known and not spelled.keys() & set(known):
+        raise ValueError(
+            f"previous has no column in common with X: its features begin with "
+            f"{list(known[:5])}, and those of X with {list(names[:5])}. Rename the "
+            "columns, or start anew with previous=None."
+        )
+    return [spelled.get(name, name) for name in known]
+
+
+def in_columns(nodes: Nodes, rows: Rows) -> Nodes:
+    """Renumber a tree's features as the columns of X, and give every row a route.
+
+    Features that X lacks come after its columns.
+    """
+    matched = match_columns(nodes, rows)
+    places = {name: place for place, name in enumerate(rows.names)}
+    for name in matched:
+        places.setdefault(name, len(places))
+    moved = np.array([*(places[name] for name in matched), LEAF], dtype=np.intp)
+    learner = dict(nodes.learner)
+    if signs := learner.get("monotonic_cst"):
+        renamed = dict(zip(nodes.feature_names, matched, strict=True))
+        learner["monotonic_cst"] = {renamed.get(k, k): v for k, v in signs.items()}
+    heaviest = nodes.heaviest_branches()
+    lacks_unseen = np.isnan(nodes.threshold) & (nodes.unseen == NO_ROUTE)
+    return replace(
+        nodes,
+        feature=moved[nodes.feature],
+        feature_names=tuple(places),
+        named=rows.named,
+        complete=True,
+        features_with_missing=frozenset(map(moved.item, nodes.features_with_missing)),
+        missing=np.where(nodes.missing == NO_ROUTE, heaviest, nodes.missing),
+        unseen=np.where(lacks_unseen, heaviest, nodes.unseen),
+        learner=learner,
+    )
+
+
+def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
+    """Give the rows, and the tree that is returned, the classes of both.
+
+    A class that has left the data stays, since a leaf without rows may predict it.
+    """
+    if nodes.classes is None or rows.classes is None:
+        return nodes
+    old, new = nodes.classes.tolist(), rows.classes.tolist()
+    if not set(old) & set(new):
+        raise ValueError(
+            f"previous predicts the classes {old[:5]}, but y holds {new[:5]}: they "
+            "have none in common, so it is a tree for another task. Relabel y, or "
+            "start anew with previous=None."
+        )
+    labels = sorted({*new, *old})
+    places = {label: place for place, label in enumerate(labels)}
+    if len(labels) > len(new):
+        dtype = None if rows.classes.dtype.kind == "U" else rows.classes.dtype
+        rows.classes = np.array(labels, dtype=dtype)
+        rows.y = np.array([places[label] for label in new])[rows.y]
+    moved = np.array([places[label] for label in old])
+    probabilities, threshold = None, None
+    if nodes.probabilities is not None:
+        probabilities = np.zeros((len(nodes), len(labels)))
+        probabilities[:, moved] = nodes.probabilities
+    if nodes.decision_threshold is not None and len(labels) == 2:
+        threshold = int(moved[nodes.decision_threshold[0]]), nodes.decision_threshold[1]
+    return replace(
+        nodes,
+        classes=rows.classes,
+        value=moved[nodes.value],
+        probabilities=probabilities,
+        observed=None,
+        decision_threshold=threshold,
+    )
+
+
+def find_locks(locked: Any, nodes: Nodes) -> Array:
+    """Mark the splits that ``locked`` names, by id, by column or in words."""
+    marked = np.zeros(len(nodes), dtype=bool)
+    splits = nodes.splits
+    for lock in check_locks(locked):
+        if not isinstance(lock, str):
+            found = nodes.ids[splits] == lock
+        elif lock in nodes.feature_names:
+            found = nodes.feature[splits] == nodes.feature_names.index(lock)
+        else:
+            found = np.array([split_text(nodes, at) == lock for at in splits], bool)
+        if not found.any():
+            examples = {int(nodes.ids[at]): split_text(nodes, at) for at in splits[:3]}
+            raise ValueError(
+                f"locked has {lock!r}, which names no split of previous. Give a "
+                "split's id, its text, or a column that the tree splits on. Its splits "
+                f"begin with {examples}."
+            )
+        marked[splits[found]] = True
+    return marked
+
+
+def check_locks(locked: Any) -> list[Any]:
+    """Return ``locked`` as a list of ids and texts."""
+    if locked is None:
+        return []
+    locks = [locked] if isinstance(locked, str) or not np.iterable(locked) else [*locked]
+    if any(isinstance(x, bool) or not isinstance(x, (str, Integral)) for x in locks):
+        expected = "None, or a list of split ids, column names or splits in words"
+        raise ParameterError.of("locked", expected, locked)
+    return locks
