@@ -3,6 +3,7 @@
 from sklearn_treestab._aliases import install_aliases
 from sklearn_treestab.display import stability_report
 from sklearn_treestab.inspection import tree_diff
+from sklearn_treestab.learners import AnchoredTreeClassifier, AnchoredTreeRegressor
 from sklearn_treestab.metrics import (
     adjusted_region_score,
     pairwise_stability,
@@ -23,6 +24,8 @@ from sklearn_treestab.tree import Tree, as_tree
 __version__ = "0.1.0"
 
 __all__ = [
+    "AnchoredTreeClassifier",
+    "AnchoredTreeRegressor",
     "MostStableWithin",
     "RegionEncoder",
     "RegionPartitioner",

@@ -157,7 +157,7 @@ def prepare(
     table: Any, y: Any, sample_weight: Any, names: Sequence[str], chosen: set[int]
 ) -> Training:
     """Encode the training data. The features in ``chosen`` are made categorical."""
-    target = _read_target(y, table.shape[0])
+    target = read_target(y, table.shape[0])
     weights = check_weights(sample_weight, table.shape[0])
     used = None if weights is None or weights.all() else weights > 0
     columns = []
@@ -174,7 +174,7 @@ def prepare(
             )
 
     occurring = np.flatnonzero(np.bincount(target.positions))
-    classes, ranks = _sort_classes([target.values[place] for place in occurring], y)
+    classes, ranks = sort_classes([target.values[place] for place in occurring], y)
     places = target.positions
     if weights is None:
         weights = np.ones(len(places))
@@ -192,7 +192,7 @@ def prepare(
         categories=categories,
         names=names,
         labels=labels[places],
-        weights=_as_counts(weights),
+        weights=as_counts(weights),
         classes=classes,
         class_order=ranks[order],
         n_declared=len(target.values if target.declared else order),
@@ -210,7 +210,7 @@ def _finite_numbers(column: Array | Factor, name: str) -> Array:
     return numbers
 
 
-def _as_counts(weights: Array) -> Array:
+def as_counts(weights: Array) -> Array:
     """Scale weights up to a mean of 1, as boosting's would not fill one leaf."""
     largest = weights.max()
     if largest > _MAX_WEIGHT or (total := weights.sum()) > _MAX_WEIGHT:
@@ -224,7 +224,7 @@ def _as_counts(weights: Array) -> Array:
     return weights / weights.mean()
 
 
-def _read_target(y: Any, count: int) -> Factor:
+def read_target(y: Any, count: int) -> Factor:
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     target = None
@@ -242,7 +242,7 @@ def _read_target(y: Any, count: int) -> Factor:
     return target
 
 
-def _sort_classes(labels: list[Any], y: Any) -> tuple[Array, Array]:
+def sort_classes(labels: list[Any], y: Any) -> tuple[Array, Array]:
     """Return the sorted classes, and each label's position among them."""
     labels = list(map(plain, labels))
     if all(isinstance(label, str) for label in labels):

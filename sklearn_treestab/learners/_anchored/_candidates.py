@@ -112,7 +112,9 @@ class Candidates:
         nodes, span = routed.nodes, slice(origin, origin + len(routed.nodes))
         is_moved = (np.arange(len(nodes)) == 0) & (host >= 0)
         free = ~self.fixed[span]
-        may_move = free & ~is_moved & (n_moves < MOVES_PER_PATH) & (self.cost < math.inf)
+        may_move = (
+            free & ~is_moved & (n_moves < MOVES_PER_PATH) & (self.cost < math.inf)
+        )
         gains, moves = self._survey(routed, origin, may_move)
         idle = np.zeros(len(nodes))
         idle[list(gains)] = [_prices.idle_periods(one) for one in gains.values()]
@@ -149,9 +151,15 @@ class Candidates:
             if (regrown := self._regrow(routed, node, origin + node)) is not None:
                 self._add_regrown(regrown, origin + node, start + node)
         return [
-            (self._moved(routed, node, threshold), origin + node, start + node, n_moves + 1)
+            (
+                self._moved(routed, node, threshold),
+                origin + node,
+                start + node,
+                n_moves + 1,
+            )
             for node, threshold in moves.items()
-            if is_open[node] and as_it_is[node] > self.cost * self._move_price[origin + node]
+            if is_open[node]
+            and as_it_is[node] > self.cost * self._move_price[origin + node]
         ]
 
     def _survey(
@@ -186,7 +194,9 @@ class Candidates:
             gain[node] = gain[node : nodes.ends[node]].max()
         latest = np.round(np.maximum(gain, 0), 2).tolist()
         return {
-            node: (*self.old.gains.get(origin + node, ()), latest[node])[-_prices.MEMORY :]
+            node: (*self.old.gains.get(origin + node, ()), latest[node])[
+                -_prices.MEMORY :
+            ]
             for node in nodes.splits.tolist()
         }, moves
 
@@ -228,7 +238,10 @@ class Candidates:
             return None
         # Gains grow as the rows do, and prices as their root. A sample of this share
         # sees a gain that just pays as twice what the best split of noise gains.
-        share = max(2 * _prices.LUCK / _prices.NEW / self.prices.scale, _LEAST_SAMPLE / len(rows))
+        share = max(
+            2 * _prices.LUCK / _prices.NEW / self.prices.scale,
+            _LEAST_SAMPLE / len(rows),
+        )
         sample = rows if share >= 1 else rows[self._draws[rows] < share]
         return self.grower.grow(rows, int(self.old.depths[origin]), sample)
 

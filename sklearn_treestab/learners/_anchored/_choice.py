@@ -53,7 +53,9 @@ class Chooser:
         self.is_new = np.array([one.is_regrown for one in candidates.all])[self.owner]
         origins = np.array([one.origin for one in candidates.all])[self.owner]
         #: The position in the previous tree of each node that is not new.
-        self.origin = origins + ~self.is_new * (np.arange(len(parent)) - firsts[self.owner])
+        self.origin = origins + ~self.is_new * (
+            np.arange(len(parent)) - firsts[self.owner]
+        )
         self.is_old_leaf = ~self.is_new & (candidates.old.feature[self.origin] == LEAF)
         self.loss = gather(lambda one: one.routed.loss)
         self.rent = gather(lambda one: one.rent)
@@ -140,7 +142,9 @@ class Chooser:
             return np.zeros(len(budgets))
         order = self.walk(decisions)[0]
         usages = self.own_usages(bool(budgets[CHURN] < math.inf))
-        return sum(usages[kind][order[decisions[order] == kind]].sum(0) for kind in usages)
+        return sum(
+            usages[kind][order[decisions[order] == kind]].sum(0) for kind in usages
+        )
 
     def own_usages(self, with_churn: bool) -> dict[int, Array]:
         """Return what each decision about each node uses, apart from the nodes below."""

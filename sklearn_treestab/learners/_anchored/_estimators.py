@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab.learners._anchored._grower import (
     Grower,
@@ -106,8 +105,14 @@ class AnchoredTree(TreeEstimator):
             The values by name.
         """
         params = super().get_params(deep=False)
-        if deep and hasattr(self.estimator, "get_params") and not isinstance(self.estimator, type):
-            params |= {f"estimator__{k}": v for k, v in self.estimator.get_params().items()}
+        if (
+            deep
+            and hasattr(self.estimator, "get_params")
+            and not isinstance(self.estimator, type)
+        ):
+            params |= {
+                f"estimator__{k}": v for k, v in self.estimator.get_params().items()
+            }
         return params
 
     def set_params(self: Self, **params: Any) -> Self:
@@ -131,13 +136,17 @@ class AnchoredTree(TreeEstimator):
             )
         nested = [name for name in params if name.startswith("estimator__")]
         if nested and params.get("estimator", self.estimator) is None:
-            params["estimator"] = self._treestab_grower(params.get("previous", self.previous))
+            params["estimator"] = self._treestab_grower(
+                params.get("previous", self.previous)
+            )
         return super().set_params(**params)
 
     def _treestab_grower(self, previous: Any) -> Any:
         """Return the learner that stands in for ``estimator=None``."""
         if previous is None:
-            kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
+            kind = (
+                DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
+            )
             return kind(random_state=0)
         return default_estimator(previous, read_previous(previous, is_classifier(self)))
 
@@ -145,7 +154,13 @@ class AnchoredTree(TreeEstimator):
         params = self.get_params(deep=False)
         bare = type(self)(**params | {"previous": None})
         # The default keeps requests for metadata too, and would unfit ``previous``.
-        vars(bare).update({k: v for k, v in vars(self).items() if k.startswith("_") and k not in _FITTED})
+        vars(bare).update(
+            {
+                k: v
+                for k, v in vars(self).items()
+                if k.startswith("_") and k not in _FITTED
+            }
+        )
         copy = super(AnchoredTree, bare).__sklearn_clone__()
         copy.previous = self.previous
         return copy
@@ -200,7 +215,9 @@ def _fit_together(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> 
     results: list[tuple[Nodes, dict[str, Array] | None]]
     if read is None:
         estimator = first._treestab_grower(None) if estimator is None else estimator
-        results = [(plain_tree(Grower(estimator, rows, None, own=True)), None)] * len(costs)
+        results = [(plain_tree(Grower(estimator, rows, None, own=True)), None)] * len(
+            costs
+        )
     else:
         old = share_classes(in_columns(read, rows), rows)
         locked = find_locks(first.locked, old)
@@ -215,7 +232,11 @@ def _fit_together(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> 
         model.estimator_ = clone(estimator)
         if rows.classes is not None:
             model.classes_ = np.array(rows.classes)
-        model._treestab_rows, model._changes, model._tree = len(rows), changes, Tree(nodes)
+        model._treestab_rows, model._changes, model._tree = (
+            len(rows),
+            changes,
+            Tree(nodes),
+        )
 
 
 def fit_path(
@@ -234,7 +255,9 @@ def plain_learner(model: Any) -> Any:
     """
     if not isinstance(model, AnchoredTree):
         is_regression = ModelView(model).nodes().classes is None
-        model = (AnchoredTreeRegressor if is_regression else AnchoredTreeClassifier)(model)
+        model = (AnchoredTreeRegressor if is_regression else AnchoredTreeClassifier)(
+            model
+        )
     estimator = model.estimator
     if estimator is None:
         estimator = getattr(model, "estimator_", None)

@@ -122,7 +122,9 @@ def _from_record(nodes: Nodes, rows: Rows | None = None) -> Any:
     if kind in _OWN and chosen:
         record["categorical_features"] = [k for k, n in enumerate(names) if n in chosen]
     learner = kind()
-    return learner.set_params(**{k: record[k] for k in learner.get_params() & record.keys()})
+    return learner.set_params(
+        **{k: record[k] for k in learner.get_params() & record.keys()}
+    )
 
 
 def _without_lost(estimator: Any, nodes: Nodes, rows: Rows | None) -> Any:
@@ -195,7 +197,9 @@ class Grower:
     encodings and choice of columns. ``old`` is the previous tree as it was read.
     """
 
-    def __init__(self, estimator: Any, rows: Rows, old: Nodes | None, own: bool) -> None:
+    def __init__(
+        self, estimator: Any, rows: Rows, old: Nodes | None, own: bool
+    ) -> None:
         self.rows = rows
         model = clone(estimator)
         core = unwrap(model, fitted=False).core
@@ -258,7 +262,9 @@ class Grower:
     def _set_weights(self, core: Any, settings: dict[str, Any]) -> None:
         """Move the class weights into the rows' weights, as they are the whole tree's."""
         rows = self.rows
-        self.weights = as_counts(rows.weights) if isinstance(core, _OWN) else rows.weights
+        self.weights = (
+            as_counts(rows.weights) if isinstance(core, _OWN) else rows.weights
+        )
         #: What each row adds to the size of a node.
         self.sizes = self.weights if isinstance(core, _OWN) else np.ones(len(rows))
         given = getattr(core, "class_weight", None)
@@ -370,7 +376,9 @@ class _OneHot:
         for place, (feature, code) in enumerate(sources):
             if code < 0:
                 with np.errstate(over="ignore"):  # the learner says what is too large
-                    self.matrix[:, place] = check_numbers(read_column(rows.table, feature), rows.names[feature])
+                    self.matrix[:, place] = check_numbers(
+                        read_column(rows.table, feature), rows.names[feature]
+                    )
             else:
                 codes = rows.factor(feature).positions
                 self.matrix[:, place] = np.where(codes < 0, np.nan, codes == code)

@@ -88,7 +88,9 @@ class Outputs:
             [routed.total(routed.target.weight * column) for column in predicted.T]
         )
         filled = routed.weight[:, None] > 0
-        before = np.where(filled, before / np.where(filled, routed.weight[:, None], 1), new)
+        before = np.where(
+            filled, before / np.where(filled, routed.weight[:, None], 1), new
+        )
         return self.blend * before + (1 - self.blend) * new
 
     def _lean(self, routed: Routed, new: Array, old: Array) -> Array:
@@ -206,7 +208,9 @@ def make_monotone(nodes: Nodes, outputs: Array, signs: dict[str, int]) -> Array:
         if not sign or node in nodes.branches:
             continue
         edges = np.searchsorted(nodes.leaves, [*nodes.children(node), nodes.ends[node]])
-        low, high = np.split(nodes.leaves[edges[0] : edges[2]], [edges[1] - edges[0]])[::sign]
+        low, high = np.split(nodes.leaves[edges[0] : edges[2]], [edges[1] - edges[0]])[
+            ::sign
+        ]
         if values[low].max() <= values[high].min():
             continue
         both = np.concatenate([low, high])
@@ -214,7 +218,9 @@ def make_monotone(nodes: Nodes, outputs: Array, signs: dict[str, int]) -> Array:
         floor, ceiling = values[high].min(), values[low].max()
         for _ in range(60):  # bisection, to the precision of a float
             level = floor / 2 + ceiling / 2
-            clipped = np.append(np.minimum(values[low], level), np.maximum(values[high], level))
+            clipped = np.append(
+                np.minimum(values[low], level), np.maximum(values[high], level)
+            )
             is_too_low = weights @ (values[both] - clipped) > 0
             floor, ceiling = (level, ceiling) if is_too_low else (floor, level)
         values[both] = clipped

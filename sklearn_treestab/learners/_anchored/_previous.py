@@ -55,7 +55,9 @@ def match_columns(nodes: Nodes, rows: Rows) -> list[str]:
                 "without names on both they cannot be matched. Pass a dataframe, and "
                 "name the old columns with as_tree(previous, feature_names=...)."
             )
-    elif not by_name and not nodes.named and all(int(k[1:]) < len(names) for k in known):
+    elif (
+        not by_name and not nodes.named and all(int(k[1:]) < len(names) for k in known)
+    ):
         return [names[int(name[1:])] for name in known]
     # LightGBM stores spaces as underscores.
     spelled = {name.replace(" ", "_"): name for name in names}
@@ -161,7 +163,9 @@ def check_locks(locked: Any) -> list[Any]:
     """Return ``locked`` as a list of ids and texts."""
     if locked is None:
         return []
-    locks = [locked] if isinstance(locked, str) or not np.iterable(locked) else [*locked]
+    locks = (
+        [locked] if isinstance(locked, str) or not np.iterable(locked) else [*locked]
+    )
     if any(isinstance(x, bool) or not isinstance(x, (str, Integral)) for x in locks):
         expected = "None, or a list of split ids, column names or splits in words"
         raise ParameterError.of("locked", expected, locked)

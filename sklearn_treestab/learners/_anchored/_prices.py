@@ -89,7 +89,9 @@ def set_prices(refit: Routed, old: Routed) -> Prices:
     nodes, target = refit.nodes, refit.target
     total, squares = target.weight.sum(), (target.weight**2).sum()
     count = total**2 / squares
-    noise = whole = _squared_errors(refit, np.zeros(len(nodes), dtype=np.intp))[0] / total
+    noise = whole = (
+        _squared_errors(refit, np.zeros(len(nodes), dtype=np.intp))[0] / total
+    )
     if refit.loss[0] <= 1e-12 * (target.weight * target.value**2).sum():
         return Prices(squares / total, 1.0)  # a constant target: any unit will do
     errors, n_splits = _squared_errors(refit, np.arange(len(nodes))) / total, 0
@@ -176,5 +178,7 @@ def idle_periods(gains: tuple[float, ...]) -> float:
     """Count a split's idle periods, less what its useful ones have made up for."""
     idle = 0.0
     for gain in gains:
-        idle = max(0.0, idle + min(1.0, (USEFUL_GAIN - gain) / (USEFUL_GAIN - IDLE_GAIN)))
+        idle = max(
+            0.0, idle + min(1.0, (USEFUL_GAIN - gain) / (USEFUL_GAIN - IDLE_GAIN))
+        )
     return idle

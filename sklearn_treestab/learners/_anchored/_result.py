@@ -67,7 +67,12 @@ class Update:
     def __init__(
         self, old: Nodes, grower: Grower, locked: Array, settings: Settings, cost: float
     ) -> None:
-        self.old, self.grower, self.settings, self.locked = old, grower, settings, locked
+        self.old, self.grower, self.settings, self.locked = (
+            old,
+            grower,
+            settings,
+            locked,
+        )
         rows, weights, centre = grower.rows, grower.weights, 0.0
         if rows.classes is None:
             centre = float(np.average(grower.y, weights=weights))
@@ -93,7 +98,9 @@ class Update:
         # Monotonic constraints move values after the choice, and may so break the
         # budget for churn. A tighter one is then tried, and at last no change at all.
         for share in (1.0, 0.5, 0.0, None):
-            churn = settings.max_churn * (share or 0) if share != 1 else settings.max_churn
+            churn = (
+                settings.max_churn * (share or 0) if share != 1 else settings.max_churn
+            )
             budgets = np.array([settings.max_changes, leaves, churn, churn])
             if share is None:
                 budgets[CHANGES] = 0
@@ -122,7 +129,9 @@ class Update:
         if cost < math.inf and old.depths.max() > limits.depth:
             causes.append(f"previous is deeper than max_depth={limits.depth}")
         if len(old.leaves) > budgets[LEAVES]:
-            causes.append(f"previous has more than max_leaf_nodes={limits.leaves} leaves")
+            causes.append(
+                f"previous has more than max_leaf_nodes={limits.leaves} leaves"
+            )
         if not causes:
             causes.append("the estimator's decision threshold changes labels")
         blocks = {
@@ -143,13 +152,18 @@ class Update:
         candidates, chooser, old = self.candidates, self.chooser, self.old
         rows, is_split = candidates.data, decided == SPLIT
         arrays = {
-            name: candidates.gather(lambda c, name=name: getattr(c.routed.nodes, name))[order]
+            name: candidates.gather(lambda c, name=name: getattr(c.routed.nodes, name))[
+                order
+            ]
             for name in SPLIT_ARRAYS
         }
         branches, gains = {}, {}
         for position in np.flatnonzero(is_split).tolist():
             owner = chooser.owner[order[position]]
-            one, node = candidates.all[owner], order[position] - candidates.starts[owner]
+            one, node = (
+                candidates.all[owner],
+                order[position] - candidates.starts[owner],
+            )
             if node in one.routed.nodes.branches:
                 branches[position] = one.routed.nodes.branches[node]
             if node in one.gains:
@@ -197,7 +211,9 @@ class Update:
                 nodes,
                 value=self.outputs.labels(outputs),
                 probabilities=np.clip(outputs, 0.0, 1.0),
-                decision_threshold=self.outputs.threshold if len(rows.classes) == 2 else None,
+                decision_threshold=self.outputs.threshold
+                if len(rows.classes) == 2
+                else None,
             )
         routed = Routed(nodes, rows, candidates.target, candidates.kept.rows)
         churn = 0.0
@@ -218,16 +234,22 @@ class Update:
         )
         # Each change is set against the subtree that would have stood there.
         host = np.where(is_top, chooser.host[order], order)
-        as_it_is = candidates.gather(lambda one: one.routed.over_leaves(one.routed.loss))
+        as_it_is = candidates.gather(
+            lambda one: one.routed.over_leaves(one.routed.loss)
+        )
         rent = candidates.gather(lambda one: one.routed.nodes.subtree_sums(one.rent))
         after = np.where(action < 2, as_it_is[order], chooser.loss[order])
-        price = np.where(is_split, chooser.split_price[order], chooser.stop_price[order])
+        price = np.where(
+            is_split, chooser.split_price[order], chooser.stop_price[order]
+        )
         n_changed = np.where(
             is_split, chooser.split_changes[order], chooser.stop_changes[order]
         )
         # The nodes of a regrown subtree follow its top, and count towards it.
         listed = np.where(is_new, is_top, was_split)
-        top = np.maximum.accumulate(np.where(is_new & ~is_top, 0, np.arange(len(order))))
+        top = np.maximum.accumulate(
+            np.where(is_new & ~is_top, 0, np.arange(len(order)))
+        )
         after = np.bincount(top, np.where(is_new & is_split, 0, after), len(order))
         price, n_changed = (np.bincount(top, x, len(order)) for x in (price, n_changed))
         saved = as_it_is[host] - after
@@ -263,7 +285,9 @@ def describe_changes(
 ) -> dict[str, Array]:
     """Put the changes of :meth:`Update.result` in words. None stands for no changes."""
     if changes is None:
-        changes = dict.fromkeys(("before", "after", "action", "reason"), np.zeros(0, int))
+        changes = dict.fromkeys(
+            ("before", "after", "action", "reason"), np.zeros(0, int)
+        )
         changes |= {"n_changed": np.zeros(0, int)}
         changes |= dict.fromkeys(("loss_saved", "price"), np.zeros(0))
     assert new.n_rows is not None

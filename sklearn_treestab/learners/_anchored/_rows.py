@@ -81,7 +81,9 @@ class Rows:
             found = as_factor(read_column(self.table, feature), what)
             found = found._replace(declared=False)
             known = learn_categories(found, None)
-            self._factors[feature] = Factor(list(known), encode_categories(found, known))
+            self._factors[feature] = Factor(
+                list(known), encode_categories(found, known)
+            )
         return self._factors[feature]
 
 
@@ -114,7 +116,9 @@ class Target:
 
     def take(self, rows: Array) -> Target:
         """Return the target of some rows."""
-        return Target(self.column[rows], self.value[rows], self.weight[rows], self.width)
+        return Target(
+            self.column[rows], self.value[rows], self.weight[rows], self.width
+        )
 
 
 def fitted_squares(sums: Array, weight: Array) -> Array:
