@@ -7,6 +7,7 @@ win, and so need not be made. One list therefore serves a whole path of costs.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -204,16 +205,17 @@ class Candidates:
         """Copy a subtree with another threshold at its root."""
         nodes = routed.nodes
         end = int(nodes.ends[node])
+
+        def within(by_node: Mapping[int, Any]) -> dict[int, Any]:
+            return {at - node: by_node[at] for at in range(node, end) if at in by_node}
+
         arrays = {name: getattr(nodes, name)[node:end].copy() for name in SPLIT_ARRAYS}
         arrays["threshold"][0] = arrays["bound"][0] = threshold
         arrays["resolution"][0] = 0.0
         subtree = make_nodes(
             parent=np.append(-1, nodes.parent[node + 1 : end] - node),
-            branches={
-                at - node: nodes.branches[at]
-                for at in range(node, end)
-                if at in nodes.branches
-            },
+            branches=within(nodes.branches),
+            exceptions=within(nodes.exceptions),
             value=None,
             weight=None,
             feature_names=nodes.feature_names,

@@ -147,7 +147,7 @@ class Chooser:
         )
 
     def own_usages(self, with_churn: bool) -> dict[int, Array]:
-        """Return what each decision about each node uses, apart from the nodes below."""
+        """Return what each decision about each node uses, without those below."""
         ones, nothing = np.ones(len(self.loss)), np.zeros((len(self.loss), 2))
         new, held = self._churn if with_churn else (nothing, nothing)
         return {

@@ -154,8 +154,8 @@ def check_estimator(estimator: Any, classify: bool) -> None:
     """Refuse a learner that cannot grow subtrees for this task."""
     if isinstance(estimator, type) or not hasattr(estimator, "fit"):
         raise TypeError(
-            f"estimator must be an unfitted tree learner or pipeline; got {estimator!r}."
-            " Pass, for example, DecisionTreeClassifier(max_depth=4)."
+            f"estimator must be an unfitted tree or pipeline; got {estimator!r}. "
+            "Pass, for example, DecisionTreeClassifier(max_depth=4)."
         )
     parts = unwrap(estimator, fitted=False, name="estimator")
     if any(isinstance(one, FrozenEstimator) for one in parts.wrappers):
@@ -260,7 +260,7 @@ class Grower:
         self.root = replace(in_columns(root, rows), learner=settings)
 
     def _set_weights(self, core: Any, settings: dict[str, Any]) -> None:
-        """Move the class weights into the rows' weights, as they are the whole tree's."""
+        """Move the class weights, which are the whole tree's, into the rows' own."""
         rows = self.rows
         self.weights = (
             as_counts(rows.weights) if isinstance(core, _OWN) else rows.weights
@@ -319,7 +319,7 @@ class Grower:
         return matrix.tocsr() if sparse.issparse(matrix) else matrix
 
     def grow(self, rows: Array, depth: int, sample: Array) -> Nodes | None:
-        """Grow a subtree for the ``rows`` of a node at ``depth``, on a sample of them."""
+        """Grow a subtree for the ``rows`` of a node, on a sample of them."""
         limits, weights, y = self.limits, self.weights[sample], self.y[sample]
         share = self.weights[rows].sum() / self.weights.sum()
         leaf_share = limits.leaf_weight / self.weights[rows].sum()

@@ -196,7 +196,7 @@ def _medians(routed: Routed) -> Array:
 
 
 def make_monotone(nodes: Nodes, outputs: Array, signs: dict[str, int]) -> Array:
-    """Return outputs under which no constrained split has its sides the wrong way round.
+    """Return outputs under which every constrained split has its sides in order.
 
     As in scikit-learn, every leaf on the low side is at most every leaf on the high
     side. Leaves that cross are pooled, from the bottom up, at the value that moves them

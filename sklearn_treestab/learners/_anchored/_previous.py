@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.learners._anchored._rows import Rows
+from sklearn_treestab.tree._exceptions import NoRouteError, for_rows
 from sklearn_treestab.tree._export import split_text
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
 from sklearn_treestab.tree._views import ModelView
@@ -81,6 +84,7 @@ def in_columns(nodes: Nodes, rows: Rows) -> Nodes:
     for name in matched:
         places.setdefault(name, len(places))
     moved = np.array([*(places[name] for name in matched), LEAF], dtype=np.intp)
+    nodes = _as_for_rows(nodes, rows, moved)
     learner = dict(nodes.learner)
     if signs := learner.get("monotonic_cst"):
         renamed = dict(zip(nodes.feature_names, matched, strict=True))
@@ -98,6 +102,28 @@ def in_columns(nodes: Nodes, rows: Rows) -> Nodes:
         unseen=np.where(lacks_unseen, heaviest, nodes.unseen),
         learner=learner,
     )
+
+
+def _as_for_rows(nodes: Nodes, rows: Rows, columns: Array) -> Nodes:
+    """Fix the routes that depend on the rows' types as they are for these rows.
+
+    They come from a pipeline's arithmetic, and the new tree has no pipeline.
+    """
+
+    def locate(features: Sequence[int]) -> list[int]:
+        if (columns[list(features)] >= len(rows.names)).any():
+            raise NoRouteError("X has lost the column.")
+        return columns[list(features)].tolist()
+
+    if not nodes.exceptions:
+        return nodes
+    with suppress(NoRouteError):  # the tree's own arrays then say where rows go
+        nodes = for_rows(nodes, rows.table, locate)
+    marks = {
+        node: {key: own[key] for key in own if key.startswith("sentinel_")}
+        for node, own in nodes.exceptions.items()
+    }
+    return replace(nodes, exceptions={at: own for at, own in marks.items() if own})
 
 
 def share_classes(nodes: Nodes, rows: Rows) -> Nodes:

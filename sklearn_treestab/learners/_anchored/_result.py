@@ -157,17 +157,17 @@ class Update:
             ]
             for name in SPLIT_ARRAYS
         }
-        branches, gains = {}, {}
+        by_split: dict[str, Any] = {"branches": {}, "exceptions": {}, "gains": {}}
         for position in np.flatnonzero(is_split).tolist():
             owner = chooser.owner[order[position]]
             one, node = (
                 candidates.all[owner],
                 order[position] - candidates.starts[owner],
             )
-            if node in one.routed.nodes.branches:
-                branches[position] = one.routed.nodes.branches[node]
-            if node in one.gains:
-                gains[position] = one.gains[node]
+            for name, entries in by_split.items():
+                own = getattr(one if name == "gains" else one.routed.nodes, name)
+                if node in own:
+                    entries[position] = own[node]
         arrays["feature"] = np.where(is_split, arrays["feature"], LEAF)
         arrays["resolution"] = np.where(is_split, arrays["resolution"], 0.0)
         for name in ("threshold", "bound", "sentinel"):
@@ -178,7 +178,6 @@ class Update:
         learner.pop("calibration", None)
         nodes = make_nodes(
             parent=parent,
-            branches=branches,
             value=0,
             weight=candidates.gather(lambda one: one.routed.weight)[order],
             ids=np.where(stays, old.ids[origin], old.next_id + np.cumsum(~stays) - 1),
@@ -189,7 +188,7 @@ class Update:
             ordered_branches=old.ordered_branches and self.grower.root.ordered_branches,
             learner=learner,
             next_id=old.next_id,
-            gains=gains,
+            **by_split,
             **arrays,
         )
 

@@ -68,7 +68,8 @@ class Scan:
         values = np.where(goes_left, -np.inf, np.inf)
         if numbers is not None:
             given = numbers[routed.rows[places]]
-            known = ~np.isnan(given) & (given != nodes.sentinel[node])
+            least, most = nodes.sentinel_range[node]
+            known = ~np.isnan(given) & ~((least <= given) & (given <= most))
             values = np.where(known, given, values)
         order = np.argsort(values)
         self.values, self.places = values[order], places[order]
