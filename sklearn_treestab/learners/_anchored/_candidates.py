@@ -177,8 +177,9 @@ class Candidates:
         may_move &= routed.loss > enough
         looks_idle = (gain < 2 * _prices.USEFUL_GAIN) & (self._n_splits[span] > 1)
         looks_idle &= routed.loss > _prices.DROP * self.prices.unit
-        floors = [(self.grower.sizes, limits.leaf_size)] * (limits.leaf_size > 1)
-        floors += [(self.target.weight, limits.leaf_weight)] * (limits.leaf_weight > 0)
+        floors = [(self.grower.sizes, limits.leaf_size)] if limits.leaf_size > 1 else []
+        if limits.leaf_weight > 0:
+            floors.append((self.target.weight, limits.leaf_weight))
         moves = {}
         is_binary = np.diff(nodes.child_start) == 2
         for node in np.flatnonzero(is_binary & (may_move | looks_idle)).tolist():

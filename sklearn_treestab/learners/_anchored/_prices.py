@@ -117,7 +117,7 @@ def _share_seen(old: Routed) -> float:
 
 
 def _squared_errors(routed: Routed, around: Array) -> Array:
-    """Sum each node's squared errors about the mean of another, with squared weights."""
+    """Sum each node's squared errors about another's mean, by squared weights."""
     target = routed.target
     weights = target.weight**2
     mean = (routed.sums / np.where(routed.weight, routed.weight, 1.0)[:, None])[around]

@@ -35,7 +35,7 @@ _SPLITS_SHOWN = 3
 
 @dataclass(frozen=True)
 class Settings:
-    """The checked arguments of an update, apart from its cost. No budget is infinite."""
+    """An update's checked arguments but its cost. A budget of None is infinite."""
 
     max_changes: float
     max_churn: float
@@ -148,7 +148,7 @@ class Update:
     def _assemble(
         self, decided: Array, order: Array, parent: Array
     ) -> tuple[Nodes, float]:
-        """Build the tree of the chosen nodes, and measure its churn if that is limited."""
+        """Build the tree of the chosen nodes. Measure its churn, if that is limited."""
         candidates, chooser, old = self.candidates, self.chooser, self.old
         rows, is_split = candidates.data, decided == SPLIT
         arrays = {

@@ -170,7 +170,7 @@ class Routed:
 
     def over_children(self, per_node: Array) -> Array:
         """Add up a number over the children of each node."""
-        return np.bincount(self.nodes.parent[1:], per_node[1:], len(self.nodes))
+        return 1.0 * np.bincount(self.nodes.parent[1:], per_node[1:], len(self.nodes))
 
     def over_leaves(self, per_node: Array) -> Array:
         """Add up a number over the leaves below each node."""
