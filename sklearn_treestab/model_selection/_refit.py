@@ -236,6 +236,9 @@ def scaled_clone(
     changes: dict[str, tuple[Any, Any]] = {}
     if isinstance(model, FrozenEstimator):
         return model, changes
+    for part in (model, *_refitted_params(model).values()):
+        if hasattr(type(part), "_treestab_grower") and part.estimator is None:
+            part.estimator = part._treestab_grower(part.previous)  # to scale its limits
     updates, searched = {}, {}
     for key, value in _refitted_params(model).items():
         name = key.split("__")[-1]

@@ -24,19 +24,19 @@ DEFAULT_TOLERANCE = 0.05
 class Outputs:
     """The outputs of all the candidates' nodes: probabilities, or one column of values.
 
-    They are in the learner's units, less ``centre``.
+    They are in the learner's units.
     """
 
     def __init__(
-        self, candidates: Candidates, centre: float, blend: Any, tolerance: float | None
+        self, candidates: Candidates, blend: Any, tolerance: float | None
     ) -> None:
-        self.candidates, self.centre, self.blend = candidates, centre, blend
+        self.candidates, self.blend = candidates, blend
         self.grower, old, data = candidates.grower, candidates.old, candidates.data
         self.threshold = self.grower.root.decision_threshold or old.decision_threshold
         #: Format 1 trees hold labels, but no probabilities.
         self.knows_old = old.classes is None or old.probabilities is not None
         if old.classes is None:
-            self.old = self.grower.transform_target(old.value.copy())[:, None] - centre
+            self.old = self.grower.transform_target(old.value.copy())[:, None]
             mean = np.average(data.y, weights=data.weights)
             spread = math.sqrt(np.average((data.y - mean) ** 2, weights=data.weights))
         else:
@@ -54,13 +54,30 @@ class Outputs:
 
     def values(self, outputs: Array) -> Array:
         """Return a regression tree's predictions, in the user's units."""
-        return self.grower.parts.restore_target(outputs[:, 0] + self.centre)
+        return self.grower.parts.restore_target(outputs[:, 0].copy())
+
+    def _means(self, routed: Routed) -> Array:
+        sums = routed.sums
+        if self.candidates.old.classes is None:  # uncentred, so that zeros stay 0
+            amounts = routed.target.weight * self.grower.y[routed.rows]
+            sums = routed.total(amounts)[:, None]
+        return sums / np.where(routed.weight > 0, routed.weight, 1.0)[:, None]
+
+    def _medians(self, routed: Routed) -> Array:
+        medians = np.zeros((len(routed.nodes), 1))
+        for node in np.flatnonzero(routed.weight).tolist():
+            rows = routed.rows[routed.inside(node)]
+            rows = rows[np.argsort(self.grower.y[rows])]
+            running = np.cumsum(self.grower.weights[rows])
+            halves = running[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12])
+            medians[node] = self.grower.y[rows[np.searchsorted(running, halves)]].mean()
+        return medians
 
     def _under_old_labels(self) -> Array:
         """Return the new rates, moved just far enough for each old label to win."""
         kept, old = self.candidates.kept, self.candidates.old
         wins = np.eye(kept.target.width)[old.value]
-        rates = np.where(kept.weight[:, None] > 0, _means(kept), wins)
+        rates = np.where(kept.weight[:, None] > 0, self._means(kept), wins)
         lead = (rates * (1 - wins)).max(axis=1) - (rates * wins).sum(axis=1)
         share = np.where(lead < 0, 0.0, (abs(lead) + 1e-9) / (abs(lead) + 1))[:, None]
         return (1 - share) * rates + share * wins
@@ -69,7 +86,7 @@ class Outputs:
         routed, origin = candidate.routed, candidate.origin
         nodes = routed.nodes
         by_median = self.grower.root.learner.get("criterion") == "absolute_error"
-        new = _medians(routed) if by_median else _means(routed)
+        new = self._medians(routed) if by_median else self._means(routed)
         if candidate.is_regrown:
             for level in nodes.levels:  # C4.5 has a branch for a category without rows
                 empty = level[routed.weight[level] == 0]
@@ -115,7 +132,9 @@ class Outputs:
         """How far the old leaves' values are off, in squares, beyond chance."""
         kept = self.candidates.kept
         leaves = kept.nodes.leaves[kept.weight[kept.nodes.leaves] > 0]
-        moved = ((_means(kept) - self.old) ** 2).sum(axis=1) - self._errors(kept)[1]
+        moved = ((self._means(kept) - self.old) ** 2).sum(axis=1) - self._errors(kept)[
+            1
+        ]
         return max(0.0, float(moved[leaves].mean()))
 
     def differ(self, old_leaves: Array, outputs: Array) -> Array:
@@ -176,23 +195,8 @@ class Outputs:
     def loss_of_all(self, outputs: Array) -> Array:
         """Return the loss of each node of all the candidates, with these outputs."""
         gather = self.candidates.gather
-        off = ((gather(lambda one: _means(one.routed)) - outputs) ** 2).sum(axis=1)
+        off = ((gather(lambda one: self._means(one.routed)) - outputs) ** 2).sum(axis=1)
         return gather(lambda c: c.routed.loss) + gather(lambda c: c.routed.weight) * off
-
-
-def _means(routed: Routed) -> Array:
-    return routed.sums / np.where(routed.weight > 0, routed.weight, 1.0)[:, None]
-
-
-def _medians(routed: Routed) -> Array:
-    medians = np.zeros((len(routed.nodes), 1))
-    for node in np.flatnonzero(routed.weight).tolist():
-        target = routed.target.take(routed.inside(node))
-        order = np.argsort(target.value)
-        running = np.cumsum(target.weight[order])
-        halves = running[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12])
-        medians[node] = target.value[order[np.searchsorted(running, halves)]].mean()
-    return medians
 
 
 def make_monotone(nodes: Nodes, outputs: Array, signs: dict[str, int]) -> Array:

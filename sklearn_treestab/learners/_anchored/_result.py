@@ -73,7 +73,7 @@ class Update:
             settings,
             locked,
         )
-        rows, weights, centre = grower.rows, grower.weights, 0.0
+        rows, weights = grower.rows, grower.weights
         if rows.classes is None:
             centre = float(np.average(grower.y, weights=weights))
             target = Target(np.zeros(len(rows), np.intp), grower.y - centre, weights, 1)
@@ -87,7 +87,7 @@ class Update:
             )
         self.candidates = Candidates(old, grower, target, locked, cost)
         self.outputs = Outputs(
-            self.candidates, centre, settings.blend, settings.churn_tolerance
+            self.candidates, settings.blend, settings.churn_tolerance
         )
         self.chooser = Chooser(self.candidates, self.outputs)
 

@@ -188,5 +188,5 @@ class Routed:
 
     def descend(self, places: Array, node: int) -> Array:
         """Return the leaves that some rows reach if they start from a node."""
-        start = np.full(len(places), node)
+        places, start = np.ascontiguousarray(places), np.full(len(places), node)
         return self._router.descend(self.values, self._layout, places, start)

@@ -149,7 +149,7 @@ def test_a_blend_mixes_old_and_new_predictions(blend):
     ids=str,
 )
 def test_limits_are_the_whole_trees(limits):
-    X, y = draw(6, root=0.2, planted=1.5)
+    X, y = draw(6, root=0 if "min_impurity_decrease" in limits else 0.2, planted=1.5)
     model = Regressor(true_tree(), cart(**limits), change_cost=0).fit(X, y)
     nodes = as_tree(model)._nodes
     assert model.get_depth() <= (limits["max_depth"] or 99)
