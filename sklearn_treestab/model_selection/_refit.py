@@ -367,7 +367,9 @@ def _scaled_template(model: Any, fold_rows: int) -> Any:
 
 
 def _settings(template: Any) -> list[tuple[str, Any]]:
-    return [
-        (key, type(value) if hasattr(value, "get_params") else repr(value))
-        for key, value in template.get_params().items()
-    ]
+    def identity(key: str, value: Any) -> Any:
+        if key.split("__")[-1] == "previous":  # different trees share a repr
+            return joblib.hash(value)
+        return type(value) if hasattr(value, "get_params") else repr(value)
+
+    return [(key, identity(key, one)) for key, one in template.get_params().items()]
