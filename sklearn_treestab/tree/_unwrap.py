@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -40,9 +42,36 @@ class Unwrapped:
 
     def transform(self, X: Any) -> Any:
         """Turn the user's rows into the core's."""
+        X = self.spare(X)
         for _, step in self.steps:
             X = step.transform(X)
         return X
+
+    def spare(self, X: Any) -> Any:
+        """Copy rows that a step with ``copy=False`` would write to."""
+        in_place = any(getattr(part, "copy", True) is False for part in self._pieces)
+        return deepcopy(X) if in_place else X
+
+    @cached_property
+    def _pieces(self) -> list[Any]:
+        """The steps of every pipeline, samplers too, and the transformers in them."""
+        pipelines = [one for one in self.wrappers if isinstance(one, Pipeline)]
+        pieces = [step for one in pipelines for _, step in one.steps[:-1]]
+        for piece in pieces:  # the list grows while it is read
+            if isinstance(piece, FrozenEstimator):
+                pieces.append(piece.estimator)
+                continue
+            for key in ("steps", "transformer_list", "transformers_"):
+                pieces += [entry[1] for entry in getattr(piece, key, ())]
+        return pieces
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether a class of the user's, or of a third library, makes the predictions."""
+        modules = (type(one).__module__ for one in (*self.wrappers, self.core))
+        return any(
+            one.split(".")[0] not in ("sklearn", "sklearn_treestab") for one in modules
+        )
 
     @property
     def counts_its_rows(self) -> bool:
@@ -51,11 +80,10 @@ class Unwrapped:
         A sampler adds or drops rows, and a target encoder encodes its training rows
         otherwise than any later ones.
         """
-        pipelines = [one for one in self.wrappers if isinstance(one, Pipeline)]
-        parts = [part for one in pipelines for part in one.get_params().values()]
+
         return not self.target_steps and not any(
             hasattr(part, "fit_resample") or isinstance(part, TargetEncoder)
-            for part in parts
+            for part in self._pieces
         )
 
     def restore_target(self, values: Array) -> Array:

@@ -117,7 +117,7 @@ class ModelView:
 
     def predict(self) -> Array:
         self._check_columns()
-        return np.asarray(self.model.predict(self._rows))
+        return np.asarray(self.model.predict(self.parts.spare(self._rows)))
 
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
@@ -125,7 +125,8 @@ class ModelView:
         core = self.parts.core
         owner = self.model if hasattr(self.model, "classes_") else core
         classes = core.classes if isinstance(core, Tree) else owner.classes_
-        return np.asarray(classes), np.asarray(self.model.predict_proba(self._rows))
+        rows = self.parts.spare(self._rows)
+        return np.asarray(classes), np.asarray(self.model.predict_proba(rows))
 
     def nodes(self, *, splits_only: bool = False, every_row: bool = False) -> Nodes:
         """Return the tree in the user's columns and units, checked on the rows.
@@ -136,7 +137,10 @@ class ModelView:
         key = splits_only, every_row
         if key not in self._checked:
             nodes = self._in_user_terms(self._before_steps(splits_only), splits_only)
-            self._checked[key] = self._check(nodes, self._host.parts.steps, every_row)
+            nodes = self._check(nodes, self._host.parts.steps, every_row)
+            if self.X is not None and not splits_only:
+                self._check_predictions(nodes)
+            self._checked[key] = nodes
         return self._checked[key]
 
     def nodes_after_steps(self) -> Nodes:
@@ -251,13 +255,32 @@ class ModelView:
                 "work."
             ) from None
 
+    def _check_predictions(self, nodes: Nodes) -> None:
+        """Refuse a subclass or a look-alike search that overrules its tree's leaves."""
+        is_plain_tree = DecisionTreeReader().accepts(self.parts.core)
+        if self._host is not self or not is_plain_tree or not self.parts.is_foreign:
+            return
+        try:
+            ours = nodes.predictions(nodes.positions(self.leaves()))
+            theirs = self.predict().ravel()
+        except ValueError:
+            return
+        same = np.isclose(ours, theirs) if nodes.classes is None else ours == theirs
+        if not same.all():
+            raise MisreadTreeError(
+                f"{self.name} is a {type(self.model).__name__} that predicts otherwise "
+                f"than the leaves of its tree for {np.sum(~same)} rows of X, so its "
+                "rules would mislead. Region and prediction measures and leaf_ids "
+                "still work."
+            )
+
     def _culprit(
         self, node: int | None, steps: Steps, reached: Array, every_row: bool
     ) -> str:
         """Name the step nearest the core from which on the tree goes wrong."""
         inner, inputs = self._before_steps(splits_only=True), [self._host._rows]
         for _, step in steps:
-            inputs.append(step.transform(inputs[-1]))
+            inputs.append(step.transform(self._host.parts.spare(inputs[-1])))
         start = len(steps)
         with suppress(NoRouteError, UnreadableTreeError):
             while start:
