@@ -22,6 +22,7 @@ from sklearn.utils import check_array
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils._dataframes import (
     Factor,
+    columns_with_missing,
     is_frame,
     is_missing,
     read_column,
@@ -80,8 +81,9 @@ def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
         name = nodes.feature_names[feature]
         own = given
         if "forms" in given:
-            pool = tuple(given.get("columns", ()))
-            own = in_form(given, rows.form(pool, "keeps_type" in given))
+            is_apart = "apart" in given and hasattr(table, "iloc")
+            pool = (feature,) if is_apart else tuple(given.get("columns", ()))
+            own = in_form(given, rows.form(pool, is_apart or "keeps_type" in given))
             if "refused" in own:
                 message = f"Column {name!r} cannot be read in rows like those of X."
                 raise NoRouteError(f"{message} {own['refused']}", node)
@@ -144,21 +146,21 @@ class _Rows:
         """Return the form of some features, or of all, once they share an array."""
         table = self.table
         if not is_frame(table):
-            is_sparse, kind = sparse.issparse(table), table.dtype.kind
-            if kind in "iu" and not is_sparse:
-                return Form("integer")
-            return Form(
-                "float32" if table.dtype == np.float32 else "float64", is_sparse
-            )
-        with suppress(
-            ValueError, TypeError
-        ):  # text, or columns that the tree needs not
+            return _form_of_array(table)
+        with suppress(ValueError, TypeError):  # text, or columns that are not at hand
             first = take_rows(table, np.arange(1))
             first = take_columns(first, self.locate(features)) if features else first
             floats = None if keeps_type else (np.float64, np.float32)
             array = check_array(first, dtype=floats, ensure_all_finite=False)
-            return Form("float32") if array.dtype == np.float32 else PLAIN
+            # The first row does not show that a later null makes floats of integers.
+            if array.dtype.kind not in "iu" or not self._any_missing(features):
+                return _form_of_array(array)
         return PLAIN
+
+    def _any_missing(self, features: tuple[int, ...]) -> bool:
+        table = self.table
+        pooled = take_columns(table, self.locate(features)) if features else table
+        return bool(columns_with_missing(pooled))
 
     def _missing_kinds(self, feature: int) -> set[str]:
         """Say whether missing values are "none" or "nan", if the types tell."""
@@ -192,6 +194,13 @@ class _Rows:
             if isinstance(values, Factor):
                 return values.declared or not _are_flags(values)
         return False
+
+
+def _form_of_array(array: Any) -> Form:
+    is_sparse = sparse.issparse(array)
+    if array.dtype.kind in "iu" and not is_sparse:
+        return Form("integer")
+    return Form("float32" if array.dtype == np.float32 else "float64", is_sparse)
 
 
 def _are_flags(factor: Factor) -> bool:

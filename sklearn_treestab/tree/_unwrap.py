@@ -67,7 +67,7 @@ class Unwrapped:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether a class of the user's, or of a third library, makes the predictions."""
+        """Whether a class of the user or of a third library makes the predictions."""
         modules = (type(one).__module__ for one in (*self.wrappers, self.core))
         return any(
             one.split(".")[0] not in ("sklearn", "sklearn_treestab") for one in modules

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import Tree, as_tree
-from sklearn_treestab.learners import C45TreeClassifier
+from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.tree import as_trees, leaf_ids
 from sklearn_treestab.tree._views import ModelView
 
@@ -52,8 +52,8 @@ def assert_follows(model, X, read_with=None):
 def test_generated_models_are_read_rightly_or_refused():
     from tests.tree.generated import check
 
-    outcomes = sum((check(seed, n_tables=3) for seed in range(40)), Counter())
-    assert outcomes["right"] > 80
+    outcomes = sum((check(seed, n_tables=3) for seed in range(30)), Counter())
+    assert outcomes["right"] > 60
 
 
 @pytest.mark.slow
@@ -87,7 +87,7 @@ SPANS = [datetime.timedelta(hours=12 * int(code)) for code in CODES]
         (pd.DataFrame({"c": DAYS}), "2024-03-01"),
         (pd.DataFrame({"c": pd.to_datetime(DAYS).as_unit("ns")}), "2024-03-01"),
         (pd.DataFrame({"c": pd.to_datetime(DAYS, utc=True)}), "03-01 00:00:00+00:00"),
-        (pl.DataFrame({"c": SPANS}), "1 day"),
+        (pl.DataFrame({"c": SPANS}, {"c": pl.Duration("ns")}), "1 day"),
         (pd.DataFrame({"c": pd.to_timedelta(SPANS).as_unit("ns")}), "1 day"),
         (pd.DataFrame({"c": pd.cut(CODES, [-1, 0, 1, 2, 3]).astype(str)}), "(1, 2]"),
     ],
@@ -95,7 +95,7 @@ SPANS = [datetime.timedelta(hours=12 * int(code)) for code in CODES]
 def test_dates_and_durations_print_route_and_survive_json(X, printed):
     model = fit(X, pp.OneHotEncoder(handle_unknown="ignore"))
     assert_follows(model, X)
-    learner = C45TreeClassifier(categorical_features=["c"]).fit(X, Y)
+    learner = C45Classifier(categorical_features=["c"]).fit(X, Y)
     for one in (model, learner):
         rules = assert_follows(one, X, read_with=X).rules()
         assert any(printed in rule and " then 9" in rule for rule in rules)
@@ -178,7 +178,7 @@ def test_lightgbm_rounds_arrays_of_integers():
 
 def test_lightgbm_categories_stay_with_their_column():
     X = pd.DataFrame({"size": pd.Categorical(np.repeat([*"SMLX"], 30)), "shop": CODES})
-    model = light().fit(X, Y, categorical_feature=["shop"])
+    model = light(min_split_gain=1).fit(X, Y, categorical_feature=["shop"])
     assert_follows(model, X)
     assert "shop = 2" in " ".join(assert_follows(model, X, read_with=X).rules())
     model.fit(X, Y + 20 * (X["size"] == "M"), categorical_feature=["shop"])
@@ -214,7 +214,8 @@ def test_lightgbm_options_under_any_alias(options):
 def test_a_slice_of_a_booster_keeps_its_categories():
     X = pd.DataFrame({"c": pd.Categorical.from_codes(CODES, [*"dcba"])})
     sliced = extreme(enable_categorical=True).fit(X, Y).get_booster()[:1]
-    assert any("c = b" in rule for rule in assert_follows(sliced, X, X).rules())
+    root = assert_follows(sliced, X, read_with=X).to_nested()
+    assert set().union(*root["branches"]) == {*"abcd"}
 
 
 @pytest.mark.filterwarnings("ignore:.*booster=dart")

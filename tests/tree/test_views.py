@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import StabilityCV, Tree, as_tree, pairwise_stability
 from sklearn_treestab.inspection import split_stability
-from sklearn_treestab.learners import C45TreeClassifier
+from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.tree import as_trees, leaf_ids
 from sklearn_treestab.tree._unwrap import is_search
 from sklearn_treestab.tree._views import ModelView, traits_of
@@ -109,7 +109,7 @@ CALIBRATED = CalibratedClassifierCV(SCALED, ensemble=False, cv=2)
     "wrapper",
     [
         FixedThresholdClassifier(TREE, threshold=0.2, pos_label="bad"),
-        FixedThresholdClassifier(C45TreeClassifier(), threshold=0.9),
+        FixedThresholdClassifier(C45Classifier(), threshold=0.9),
         TunedThresholdClassifierCV(SCALED, cv=2, thresholds=9),
         CALIBRATED,
         CalibratedClassifierCV(TREE, method="isotonic", ensemble=False, cv=2),

@@ -147,7 +147,7 @@ def through_imputer(name: str, step: Any, splits: list[Split], form: Form) -> No
         _send_marker(name, step, split, filled, form)
         if not keeps_types(step):
             split.none, split.expects_none = split.missing, False
-        split.enters(step, keeps_type=keeps_types(step))
+        split.enters(step.n_features_in_, keeps_type=keeps_types(step))
 
 
 def _through_flag(step: Any, split: Split) -> int:

@@ -82,10 +82,8 @@ def through_monotone(name: str, step: Any, splits: list[Split], form: Form) -> N
             )  # their edges are exact
         if form.is_sparse and type(step) is preprocessing.QuantileTransformer:
             split.marks.append(Mark(0.0, 0.0, 0.0, split.branch_of(0.0), True))
-        if is_function:
-            split.stays_apart()
-        else:
-            split.enters(step, keeps_type=type(step) is preprocessing.Binarizer)
+        keeps_type = is_function or type(step) is preprocessing.Binarizer
+        split.enters(step.n_features_in_, keeps_type=keeps_type, apart=is_function)
     carry_back(name, step, _forward_map(step, form), splits, form)
     for split in splits:
         split.none, split.expects_none = split.missing, False  # None becomes NaN

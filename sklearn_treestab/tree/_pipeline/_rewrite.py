@@ -56,6 +56,8 @@ class Split:
     pool: Array | None = None
     #: Whether the first step takes that array as it is, and not as floats.
     keeps_type: bool = False
+    #: Whether all arithmetic is done column by column, if the rows are pandas'.
+    is_apart: bool = False
     #: The named transformers that it has been carried through, last step first.
     trail: list[tuple[str, Any]] = field(default_factory=list)
 
@@ -93,14 +95,13 @@ class Split:
             for place, group in enumerate(self.branches)
         )
 
-    def enters(self, step: Any, *, keeps_type: bool) -> None:
-        """Go back past a step that puts all of its columns into one array."""
-        self.pool, self.keeps_type = np.arange(step.n_features_in_), keeps_type
+    def enters(self, width: int, *, keeps_type: bool, apart: bool = False) -> None:
+        """Go back past a step that puts its ``width`` columns into one array.
 
-    def stays_apart(self) -> None:
-        """Go back past arithmetic that a dataframe does column by column."""
-        if self.pool is None:
-            self.pool, self.keeps_type = np.array([self.column]), True
+        With ``apart``, it does not do that to a pandas frame.
+        """
+        self.is_apart = apart and (self.pool is None or self.is_apart)
+        self.pool, self.keeps_type = np.arange(width), keeps_type
 
     def leave_out_zeros(self) -> None:
         """Go back past a step that makes a sparse matrix, and so stores no 0."""
@@ -255,8 +256,8 @@ def _exceptions(
         own["forms"] = {PLAIN.key: {key: plain[key] for key in sorted(varying)}} | forms
         if split.pool is not None and len(columns := np.unique(split.pool)) < width:
             own["columns"] = columns.tolist()
-        if split.keeps_type:
-            own["keeps_type"] = True
+        flags = {"keeps_type": split.keeps_type, "apart": split.is_apart}
+        own |= {key: True for key in flags if flags[key]}
     return own
 
 

@@ -169,7 +169,7 @@ def _through(name: str, step: Any, splits: list[Split], form: Form) -> None:
     elif isinstance(step, SelectorMixin):
         _renumber(splits, step.get_support(indices=True))
         for split in splits:
-            split.enters(step, keeps_type=True)
+            split.enters(step.n_features_in_, keeps_type=True)
     elif type(step) in ENCODERS:
         through_encoder(name, step, splits)
     elif is_imputer(step):
@@ -261,7 +261,7 @@ def _through_parts(
             if makes_sparse and not made.is_sparse:
                 split.leave_out_zeros()
             if part in (step.transformer_weights or {}):
-                split.stays_apart()
+                split.enters(len(inputs), keeps_type=False, apart=True)
         factor = (step.transformer_weights or {}).get(part)
         if factor is not None:
             if factor <= 0:

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes, make_nodes
 from sklearn_treestab.tree._predict import DEFAULT_NAME
 from sklearn_treestab.tree._serialize._records import (
+    OF_THE_TABLE,
     SPLIT_KEYS,
     RecordReader,
     label_array,
@@ -22,9 +23,6 @@ from sklearn_treestab.utils._dataframes import plain
 
 _SPLIT_KEYS = SPLIT_KEYS | {"children", "id"}
 _LEAF_KEYS = frozenset({"label", "value", "weight", "id"})
-
-#: The exceptions that depend on all of a table's columns, which this form lacks.
-_OF_THE_TABLE = frozenset({"forms", "columns", "keeps_type", "uncoded", "codes"})
 
 
 def write_nested(nodes: Nodes) -> dict[str, Any]:
@@ -39,7 +37,7 @@ def write_nested(nodes: Nodes) -> dict[str, Any]:
         else:
             record = write_split(nodes, node) | {"children": []}
             own = record.pop("exceptions", {})
-            if own := {key: own[key] for key in own if key not in _OF_THE_TABLE}:
+            if own := {key: own[key] for key in own if key not in OF_THE_TABLE}:
                 record["exceptions"] = own
             is_default = nodes.missing[node] == heaviest[node]
             if is_default and nodes.feature[node] not in nodes.features_with_missing:
@@ -143,7 +141,7 @@ def _flatten(
                 f"spec has more than {max_nodes} nodes. Raise max_nodes to read it."
             )
         splits[node] = reader.split(len(children))
-        if extra := sorted(_OF_THE_TABLE & set(splits[node].get("exceptions", ()))):
+        if extra := sorted(OF_THE_TABLE & set(splits[node].get("exceptions", ()))):
             reader.fail(f"the exception {extra[0]!r} belongs to a tree stored as JSON")
         stack += [(child, node, depth + 1) for child in reversed(children)]
     return parent, readers, splits

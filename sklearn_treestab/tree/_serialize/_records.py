@@ -18,12 +18,16 @@ SPLIT_KEYS = frozenset(
     {"feature", "threshold", "bound", "resolution", "sentinel"}
     | {"branches", "missing", "unseen", "exceptions"}
 )
-#: The exceptions that a form of rows can change, and then all of them.
+#: The exceptions that a form of rows can change.
 _BY_FORM = frozenset(
     {"bound", "sentinel", "sentinel_branch", "sentinel_range", "floor"}
     | {"nan", "none", "refused"}
 )
-_EXCEPTIONS = _BY_FORM | {"usual", "forms", "columns", "keeps_type", "uncoded", "codes"}
+#: Those that depend on all of a table's columns, which the nested form lacks.
+OF_THE_TABLE = frozenset(
+    {"forms", "columns", "keeps_type", "apart", "uncoded", "codes"}
+)
+_EXCEPTIONS = _BY_FORM | OF_THE_TABLE | {"usual"}
 _FORMS = frozenset(form.key for form in (PLAIN, *OTHER_FORMS))
 
 
@@ -217,7 +221,7 @@ class RecordReader:
             }
         if key == "refused":
             return self.get(key, str, "a reason")
-        if key == "keeps_type":
+        if key in ("keeps_type", "apart"):
             return self.get(key, bool, "true or false")
         if key == "usual":
             return (
