@@ -336,12 +336,25 @@ class TradeoffScorer(WeightedScorer):
         return float((1 - self.weight) * performance + self.weight * stability)
 
     def _accept_sample_weight(self) -> bool:
-        if self.scoring is None:
-            return True
-        scorer = get_scorer(self.scoring)
-        if hasattr(scorer, "_accept_sample_weight"):
-            return scorer._accept_sample_weight()
-        return "sample_weight" in inspect.signature(scorer).parameters
+        return accepts_weights(self.scoring)
+
+
+def accepts_weights(scoring: Any) -> bool:
+    """Say whether a scorer, or the one of this name, takes ``sample_weight``."""
+    if scoring is None:
+        return True
+    scorer = get_scorer(scoring)
+    if hasattr(scorer, "_accept_sample_weight"):
+        return scorer._accept_sample_weight()
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def check_one_scoring(scoring: Any) -> None:
+    """Refuse anything but None, the name of a scorer, or a scorer."""
+    if scoring is not None:
+        if not isinstance(scoring, str) and not callable(scoring):
+            raise TypeError(f"scoring must be one name or one scorer; got {scoring!r}.")
+        check_scoring(scoring=scoring)
 
 
 def _is_loss(scoring: Any) -> bool:
@@ -402,10 +415,7 @@ def make_tradeoff_scorer(
     {'max_depth': 2}
     """
     check_number(weight, "weight", 0, 1, "both")
-    if scoring is not None:
-        if not isinstance(scoring, str) and not callable(scoring):
-            raise TypeError(f"scoring must be one name or one scorer; got {scoring!r}.")
-        check_scoring(scoring=scoring)
+    check_one_scoring(scoring)
     stability = StabilityScorer(measure, n_resamples, random_state, measure_params)
     for part, unbounded in [
         (f"scoring={scoring!r}", _is_loss(scoring)),

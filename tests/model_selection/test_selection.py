@@ -74,7 +74,7 @@ def test_bad_input():
     with pytest.raises(ValueError, match="tolerance"):
         MostStableWithin()({"mean_test_accuracy": [1], "mean_test_stability": [1]})
     for options in ({"n_se": -1}, {"tolerance": np.nan}):
-        with pytest.raises(ValueError, match="0 or more"):
+        with pytest.raises(ValueError, match=r"must be a number in \[0, inf\)"):
             MostStableWithin(**options)
 
 
