@@ -55,6 +55,25 @@ def generated():
         yield f"clusters, {flipped:.0%} noise", *data, size
 
 
+def hard():
+    """Yield problems whose first split is hard to find in a fold of 100 or 200 rows."""
+    rng = np.random.default_rng(12)
+    X = rng.random((POPULATION, 8))
+    for cut, size in ((0.4, 500), (0.42, 1000)):
+        chance = 0.15 + 0.7 * ((X[:, 0] > cut) ^ (X[:, 1] > cut))
+        yield f"XOR at {cut}", X, (rng.random(POPULATION) < chance).astype(int), size
+    for seed, size in ((200, 500), (201, 1000)):
+        data = make_classification(
+            POPULATION,
+            20,
+            n_informative=3,
+            n_redundant=0,
+            flip_y=0.5,
+            random_state=seed,
+        )
+        yield "clusters, 50% noise", *data, size
+
+
 def real():
     for name in ("waveform", "page-blocks"):
         X, y = datasets.load(name)
@@ -112,11 +131,11 @@ def judge(name, X, y, size):
 
 
 def main():
-    problems = [*generated(), *(real() if datasets.available() else ())]
+    problems = [*generated(), *hard(), *(real() if datasets.available() else ())]
     table = pd.DataFrame([judge(*problem) for problem in problems])
     print(table.round(2).to_string(index=False))
     print("\nMeans of the picks, by the score alone (plain) and by MostStableWithin:")
-    print(table.filter(regex="_").mean().round(3).to_string())
+    print(table.filter(regex="_").mean().round(2).to_string())
     wide = table[table.span >= SPAN]
     reached = wide.replicated >= TARGET
     print(
