@@ -1,5 +1,6 @@
 """Plots, which need matplotlib, and an HTML report, which does not."""
 
+from sklearn_treestab.display._plot._backtest import BacktestDisplay
 from sklearn_treestab.display._plot._compare import (
     ComparisonDisplay,
     StabilityCurveDisplay,
@@ -22,6 +23,7 @@ from sklearn_treestab.display._report._stability import (
 from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
+    "BacktestDisplay",
     "ComparisonDisplay",
     "CutPointDisplay",
     "FeatureUsageDisplay",

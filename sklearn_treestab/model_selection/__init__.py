@@ -1,5 +1,6 @@
 """Resampling, scorers, evaluation and selection by stability."""
 
+from sklearn_treestab.model_selection._backtest import backtest_retraining
 from sklearn_treestab.model_selection._compare import (
     StabilityComparison,
     compare_stability,
@@ -22,6 +23,7 @@ __all__ = [
     "ReplicatedEstimator",
     "StabilityCV",
     "StabilityComparison",
+    "backtest_retraining",
     "compare_stability",
     "cross_validate_stability",
     "make_stability_scorer",
