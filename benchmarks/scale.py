@@ -177,7 +177,8 @@ def search():
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (overhead, parallel, memory, growth, search)
+        part.__name__: part
+        for part in (overhead, checked, parallel, memory, growth, search)
     }
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -304,7 +304,7 @@ def refit(
     fits = run_tasks(tasks, n_jobs=n_jobs, verbose=verbose, pre_dispatch=pre_dispatch)
     full, fits = fits[0], fits[-len(data.splits) :]
     run.alive = np.flatnonzero([fit["error"] is None for fit in fits])
-    _report_failures(run, fits, full)
+    _report_failures(run, fits, full["error"] if learners is None else None)
     run.models = [fit["model"] for fit in fits]
     run.full = full["model"] if full["error"] is None else None
     run.results = _score_columns(fits, task)
@@ -404,11 +404,11 @@ def _read(view: ModelView, needs: frozenset[str], trees_optional: bool) -> Model
 
 
 def _report_failures(
-    run: Run, fits: Sequence[dict[str, Any]], full: dict[str, Any]
+    run: Run, fits: Sequence[dict[str, Any]], full_error: str | None
 ) -> None:
     """Warn of failed fits, predictions and scores, and stop if too little is left."""
     error_score = run.task["error_score"]
-    errors = Counter(fit["error"] for fit in (*fits, full) if fit["error"] is not None)
+    errors = Counter(filter(None, [*(fit["error"] for fit in fits), full_error]))
     details = "\n".join(f"{n} failed with:\n{error}" for error, n in errors.items())
     advice = f"Set error_score='raise' to debug this.\n\n{details}"
     if not len(run.alive):
@@ -425,14 +425,14 @@ def _report_failures(
             "or their models could not predict. Their missing scores are set to "
             f"{error_score}, their stability is NaN, and they are left out of pairs."
         )
-        if full["error"] is not None:
+        if full_error:
             message += " The fit on all rows failed, so each to_full value is NaN."
         warnings.warn(f"{message} {advice}", FitFailedWarning, stacklevel=4)
     if not len(run.pairs):
         raise ValueError(
             f"So many fits failed that no two models are left to compare. {advice}"
         )
-    if full["error"] and any("reference" in one.needs for one in run.measures):
+    if full_error and any("reference" in one.needs for one in run.measures):
         raise ValueError(
             "The fit on all rows failed, and a relative measure needs its tree. "
             + advice
