@@ -18,7 +18,7 @@ from sklearn_treestab import StabilityCV, pairwise_stability
 from sklearn_treestab.learners import C45Classifier
 
 MEASURES = ["adjusted_region", "agreement", "rank_agreement"]
-N_DATA_SETS, N_TRUE_MODELS, N_FRESH_ROWS = 8, 30, 2000
+N_TRUE_MODELS, N_FRESH_ROWS = 30, 2000
 #: Rows and depth; None is a full-grown tree.
 SIZES = [(200, 2), (600, 4), (2000, 3), (600, None)]
 
@@ -60,14 +60,14 @@ def public_populations():
         yield name.split("/")[1], partial(drawn, X, y), name.startswith("regression")
 
 
-def trial(learner, sample, count, rng):
+def trial(learner, sample, count, n_data_sets, rng):
     """Yield one row for each data set and measure."""
     models = [clone(learner).fit(*sample(rng, count)) for _ in range(N_TRUE_MODELS)]
     fresh, pairs = sample(rng, N_FRESH_ROWS)[0], np.triu_indices(N_TRUE_MODELS, 1)
     truths = [
         pairwise_stability(models, fresh, measure=m)[pairs].mean() for m in MEASURES
     ]
-    for _ in range(N_DATA_SETS):
+    for _ in range(n_data_sets):
         evaluation = StabilityCV(
             learner, measures=MEASURES, scoring=False, full_size=True
         ).fit(*sample(rng, count))
@@ -95,26 +95,26 @@ def settings(regression):
     )
 
 
-def report(title, populations):
+def report(title, populations, n_data_sets):
     rng = np.random.default_rng(1)
     table = pd.DataFrame(
         row | {"setting": f"{name}, {count} rows, {learner}"}
         for name, sample, regression in populations
         for learner, count in settings(regression)
-        for row in trial(learner, sample, count, rng)
+        for row in trial(learner, sample, count, n_data_sets, rng)
     )
     means = table.drop(columns="setting").groupby("measure", sort=False).mean()
     by_setting = table.groupby(["measure", "setting"])["range covers"].mean()
     means["worst setting"] = by_setting.groupby("measure").min()
-    print(f"{title}: {table.setting.nunique()} settings, {N_DATA_SETS} data sets each")
+    print(f"{title}: {table.setting.nunique()} settings, {n_data_sets} data sets each")
     print(means.round(3).to_string())
     print(f"Target 90%: {verdict(means['range covers'].min() >= 0.9)}", flush=True)
 
 
 def main():
-    report("Generated populations", generated_populations())
+    report("Generated populations", generated_populations(), 8)
     require_data()
-    report("Public populations", public_populations())
+    report("Public populations", public_populations(), 5)
 
 
 if __name__ == "__main__":

@@ -44,9 +44,10 @@ class Timed(DecisionTreeClassifier):
     """Remembers how long its fit took."""
 
     def fit(self, X, y, sample_weight=None, check_input=True):
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), time.process_time()
         super().fit(X, y, sample_weight, check_input)
         self.seconds_ = time.perf_counter() - start
+        self.cpu_seconds_ = time.process_time() - cpu
         return self
 
 
@@ -72,17 +73,17 @@ def overhead():
 def checked():
     """The same with a measure of structure, so that each tree is read and checked."""
     X, y = data(200_000)
-    tree = DecisionTreeClassifier(max_depth=5, random_state=0)
     measures = ["adjusted_region", "agreement", "split_similarity"]
-    jobs = {
-        "peer": partial(fits_alone, tree, X, y, 10),
-        "ours": partial(StabilityCV(tree, cv=10, measures=measures).fit, X, y),
-    }
-    times = best_times(jobs, repeats=1, clock=time.process_time)
-    cost = times["ours"] / times["peer"]
+    evaluator = StabilityCV(Timed(max_depth=5), cv=10, measures=measures)
+    start = time.process_time()
+    fitted = evaluator.fit(X, y)
+    whole = time.process_time() - start
+    cost = whole / sum(
+        tree.cpu_seconds_ for tree in (fitted.estimator_, *fitted.estimators_)
+    )
     print(
         f"200,000 x 20, 10 folds, depth 5, trees checked: {cost:.2f} times the CPU "
-        f"time of cross_validate and one fit (limit 1.15: {verdict(cost <= 1.15)})",
+        f"time of the fits (limit 1.15: {verdict(cost <= 1.15)})",
         flush=True,
     )
 

@@ -163,7 +163,7 @@ def cluster_trees(
         )
     merges = hierarchy.linkage(squareform(distances, checks=False), "average")
     if n_clusters is None:
-        apart = 1 + np.count_nonzero(merges[:, 2] > min_distance)
+        apart = 1 + int(np.count_nonzero(merges[:, 2] > min_distance))
         sizes = range(2, min(apart, _MAX_CLUSTERS) + 1)
         scores = [_silhouette(distances, _families(merges, size)) for size in sizes]
         is_clear = max(scores, default=0) >= _MIN_SILHOUETTE

@@ -4,8 +4,8 @@ from sklearn_treestab.model_selection._backtest import backtest_retraining
 from sklearn_treestab.model_selection._compare import (
     StabilityComparison,
     compare_stability,
-    stability_curve,
 )
+from sklearn_treestab.model_selection._curve import stability_curve
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
 from sklearn_treestab.model_selection._scorer import (
     make_stability_scorer,

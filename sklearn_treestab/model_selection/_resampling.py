@@ -127,7 +127,7 @@ class Data:
         splits = [(_unpack(train), _unpack(test)) for train, test in state["splits"]]
         if not state["fresh"]:
             state = state | {new: state[own] for new, own in _EVALUATION_ROWS.items()}
-        return cls(**state | {"splits": splits})
+        return cls(**dict(state, splits=splits))
 
 
 def _pack(rows: Array, count: int) -> Array:
@@ -384,7 +384,7 @@ class Run:
     @classmethod
     def from_state(cls, state: dict[str, Any], **fitted: Any) -> Run:
         """Undo :meth:`to_state`. ``fitted`` holds the fields that it left out."""
-        rebuilt = {
+        rebuilt: dict[str, Any] = {
             "data": Data.from_state(state["data"]),
             "measures": [get_measure(name) for name in state["measures"]],
         }

@@ -240,9 +240,8 @@ def plan_run(
         holds_out_twice=data.holds_out_twice,
     )
     several = isinstance(scoring, (dict, list, tuple, set))
-    learner, scaled = estimator, {}
-    if scale:
-        learner, scaled = scaled_clone(estimator, data.training_share())
+    share = data.training_share()
+    learner, scaled = scaled_clone(estimator, share) if scale else (estimator, {})
     task = {
         "learner": learner,
         "params": params,

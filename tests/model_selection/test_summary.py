@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import ReplicatedEstimator, StabilityCV, pairwise_stability
+from sklearn_treestab.learners import AnchoredTreeClassifier
 from sklearn_treestab.model_selection import Bootstrap, _summary
 from sklearn_treestab.utils._estimators import score_name
 from tests.model_selection.common import Spy, X, Y, tree
@@ -148,3 +149,13 @@ def test_full_size_bootstraps_keep_groups_whole(fits):
     evaluator.fit(position[:, None], Y, groups=position // 5)
     assert len(fits) == 13
     assert not any((np.bincount(fit["X"][:, 0] // 5) % 5).any() for fit in fits)
+
+
+def test_an_anchored_tree_is_said_to_be_flattered():
+    previous = tree(max_depth=2).fit(X, Y)
+    for anchor in (previous, None):
+        model = make_pipeline(AnchoredTreeClassifier(anchor, tree(min_samples_leaf=4)))
+        text = words(StabilityCV(model, n_repeats=1).fit(X, Y))
+        flattered = "rows that previous saw flatters both the score and the stability"
+        assert (flattered in text) == (anchor is not None)
+        assert "estimator__min_samples_leaf from 4 to 2" in text
