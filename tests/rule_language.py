@@ -1,4 +1,4 @@
-"""A reader of printed rules, written from docs/trees.md and sharing no code with them."""
+"""A reader of printed rules, which shares no code with what prints them."""
 
 import datetime
 import json
@@ -95,13 +95,18 @@ class _Reader:
         name = self.column()
         column, known = self.table.values[name], self.table.known[name]
         states = {"is missing": ~known, "is not missing": known}
-        states |= {"has any value": known | True, "has no possible value": known & False}
+        states |= {
+            "has any value": known | True,
+            "has no possible value": known & False,
+        }
         if match := self.take(f" ({'|'.join(states)})"):
             return states[match[1]]
         if match := self.take(f" (<=?|>=?) ({NUMBER})"):
             values = self.numbers(column)
             marks = COMPARE[match[1]](values, self.numbers(match[2]))
-            return marks & COMPARE[low[2]](self.numbers(low[1]), values) if low else marks
+            return (
+                marks & COMPARE[low[2]](self.numbers(low[1]), values) if low else marks
+            )
         relation = self.take(r" (=|!=|in|not in) ")[1]
         if relation.endswith("="):
             marks = self.category(column, r"(?:\([^()]*\)|(?! and | or )[^()])+")

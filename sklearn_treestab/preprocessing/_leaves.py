@@ -104,8 +104,8 @@ class Catalogue:
                 nodes, leaves.in_user_terms = _splits_of(member)
                 expected = nodes.features_with_missing
                 expected |= old.gappy if leaves.in_user_terms else frozenset()
-                state = _as_released(nodes).state() | _SPLITS_ALONE
-                leaves.nodes = Worded(**state | {"features_with_missing": expected})
+                worded = _splits_alone(Worded(**_as_released(nodes).state()))
+                leaves.nodes = replace(worded, features_with_missing=expected)
         return cls(old.model, trees, "names")
 
     def locate(self, ids: Array) -> Array:
@@ -199,7 +199,7 @@ class _LeafReader:
             names = self._step_names(names)
             nodes = replace(nodes, feature_names=default_names(len(names)), named=False)
         worded = worded_for(nodes, rows, style=self.style)
-        worded = replace(worded, feature_names=names, **_SPLITS_ALONE)
+        worded = replace(_splits_alone(worded), feature_names=names)
         if self.style != "names":
             return worded
         # Column names must also hold for the rows that are transformed later.
@@ -256,10 +256,17 @@ class _LeafReader:
         return np.array(core.classes if isinstance(core, Tree) else core.classes_)
 
 
-#: A forest's counts and probabilities would be stored for nothing.
-_SPLITS_ALONE = dict.fromkeys(
-    ("probabilities", "n_rows", "n_effective", "observed", "variance")
-)
+def _splits_alone(nodes: Worded) -> Worded:
+    """Keep only what rules are written from, since a forest's trees are all stored."""
+    changes: dict[str, Any] = dict.fromkeys(
+        ("probabilities", "n_rows", "n_effective", "observed", "variance", "classes")
+    )
+    for name in ("parent", "feature", "missing", "unseen"):
+        array = getattr(nodes, name)
+        changes[name] = array.astype(np.min_scalar_type(-2 - int(array.max(initial=0))))
+    # A pickle holds an array once, under however many names.
+    changes |= dict.fromkeys(("value", "weight", "ids"), changes["parent"])
+    return replace(nodes, threshold=nodes.bound, **changes)
 
 
 def _leaves_alone(ids: Array, n_features: int) -> Nodes:

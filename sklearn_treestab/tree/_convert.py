@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sklearn_treestab.tree._export import checked_on
+from sklearn_treestab.tree._export import Rows, checked_on
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._pipeline._trace import with_constraints
 from sklearn_treestab.tree._rates import with_observed
@@ -128,7 +128,10 @@ def as_trees(
     view = ModelView(ensemble, X, "ensemble")
     if X is not None:
         require_rows(X)
-    trees = (member.nodes(every_row=True) for member in view.members())
+    trees = [member.nodes(every_row=True) for member in view.members()]
+    if X is not None:
+        rows = Rows(view.own_rows)
+        trees = [checked_on(nodes, rows) for nodes in trees]
     return [Tree(_renamed(nodes, feature_names, None)) for nodes in trees]
 
 

@@ -1,4 +1,5 @@
 import pickle
+import re
 from collections import Counter
 
 import numpy as np
@@ -227,3 +228,50 @@ def test_a_deep_chain():
     assert diff.distance == 2
     assert diff.apply(a) == b
     assert str(diff).count(" removed (1)") == 2
+
+
+def test_missing_values_that_change_sides_are_an_edit():
+    X = pd.DataFrame({"a": [1, 2, 3, 7, 8, 9, np.nan, np.nan]})
+    a, b = (DecisionTreeClassifier().fit(X, [0, 0, 0, 1, 1, 1, k, k]) for k in (0, 1))
+    diff = tree_diff(a, b, X)
+    assert diff.edits["kind"].tolist() == ["routing changed"]
+    assert diff.edits["before"].tolist() == ["(a <= 5 or a is missing)"]
+    assert diff.changed_rows.tolist() == [6, 7]
+
+
+def test_a_row_on_the_threshold_that_changes_sides_is_an_edit():
+    diff = diff_of(STUMP, STUMP | {"bound": np.nextafter(1, 0)})
+    assert diff.edits["kind"].tolist() == ["routing changed"]
+
+
+def test_rounded_thresholds_are_marked_and_change_no_edit():
+    X = pd.DataFrame({"u": [0.5, 2.25, 9.0]})
+    a, b = cut("u", 1.2345, A, B), cut("u", 5.6789, A, B)
+    diff = diff_of(a, b, X, rounded=True)
+    assert diff.edits["after"].tolist() == ["u <= 6 (rounded)"]
+    assert diff.rule_changes["rule_a"].tolist() == ["if u > 1 (rounded) then b"]
+    assert diff.distance == diff_of(a, b, X).distance
+    assert str(pickle.loads(pickle.dumps(diff))) == str(diff)
+    with pytest.raises(ValueError, match="rounded=True needs the rows"):
+        diff_of(a, b, rounded=True)
+
+
+class Misleading(DecisionTreeClassifier):
+    """Routes rows otherwise than its stored splits say."""
+
+    def apply(self, X, check_input=True):
+        return super().apply(X, check_input)[::-1]
+
+
+def test_a_tree_that_its_model_does_not_follow_is_refused():
+    X = pd.DataFrame({"a": [1, 2, 8, 9]})
+    model = Misleading().fit(X, [0, 0, 1, 1])
+    with pytest.raises(ValueError, match=r"cannot be read exactly.*column 'a'"):
+        tree_diff(model, model, X)
+
+
+def test_a_pickle_names_only_the_public_class():
+    stored = pickle.dumps(diff_of(STUMP, COLOR))
+    assert re.findall(rb"sklearn_treestab[\w.]*", stored) == [
+        b"sklearn_treestab.inspection"
+    ]

@@ -1,10 +1,11 @@
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn import config_context
+from sklearn import clone, config_context
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.decomposition import PCA
@@ -23,8 +24,16 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils import estimator_checks
 
-from sklearn_treestab import RegionEncoder, RegionPartitioner
+from sklearn_treestab import (
+    RegionEncoder,
+    RegionPartitioner,
+    StabilityCV,
+    Tree,
+    as_tree,
+)
+from sklearn_treestab.inspection import rule_stability, split_stability
 from sklearn_treestab.tree import leaf_ids
+from tests.inspection.test_diff import Misleading
 from tests.trees import mixed_frame
 
 X, CODES = load_wine(return_X_y=True, as_frame=True)
@@ -189,3 +198,92 @@ def test_bad_models(kind):
         kind(LogisticRegression()).fit(X, Y)
     with pytest.raises(NotFittedError):
         kind(tree()).transform(X)
+
+
+@both
+def test_a_stored_tree_is_used_as_it_is(kind, container):
+    rows = container(X)
+    model = tree(max_depth=2).fit(rows, Y)
+    stored = kind(Tree.from_json(as_tree(model).to_json()))
+    ours, theirs = clone(stored).fit(rows), kind(FrozenEstimator(model)).fit(rows)
+    assert (ours.transform(rows) != theirs.transform(rows)).sum() == 0
+    assert pd.DataFrame(ours.regions_).equals(pd.DataFrame(theirs.regions_))
+    assert list(ours.get_feature_names_out()) == list(theirs.get_feature_names_out())
+    assert ours.n_features_in_ == X.shape[1]
+    with config_context(enable_metadata_routing=True):
+        assert make_pipeline(stored, tree()).fit(rows, Y).score(rows, Y) > 0.85
+
+
+@pytest.mark.parametrize("name", ["lightgbm.LGBMClassifier", "xgboost.XGBClassifier"])
+def test_plain_names_feed_a_booster(name):
+    library, kind = name.split(".")
+    quiet = {"verbose": -1} if library == "lightgbm" else {}
+    booster = getattr(pytest.importorskip(library), kind)(n_estimators=5, **quiet)
+    forest = RandomForestClassifier(2, max_depth=2, random_state=0)
+    encoder = RegionEncoder(forest, sparse_output=False, names="plain")
+    model = make_pipeline(encoder.set_output(transform="pandas"), booster).fit(X, CODES)
+    assert model.score(X, CODES) > 0.85
+    table = pd.DataFrame(model[0].regions_)
+    expected = [f"tree{one.tree}_region{one.region}" for one in table.itertuples()]
+    assert model[0].get_feature_names_out().tolist() == expected
+
+
+def test_duplicate_rules_share_a_column():
+    rows = pd.DataFrame({"a": [0, 0, 1, 1] * 20, "b": [0, 1, 0, 1] * 20})
+    forest = RandomForestClassifier(8, max_features=1, random_state=0)
+    y = rows.a * 2 + rows.b
+    whole = RegionEncoder(forest).fit(rows, y)
+    assert {rule[0] for rule in whole.regions_["rule"]} == {"a", "b"}
+    merged = RegionEncoder(forest, sparse_output=False, merge_duplicates=True)
+    marks = merged.set_output(transform="pandas").fit_transform(rows, y)
+    assert marks.shape == (80, 4)
+    assert merged.regions_["n_trees"].tolist() == [8] * 4
+    for rule in merged.regions_["rule"]:
+        assert marks[rule].tolist() == rows.eval(rule).tolist()
+    assert pickle.loads(pickle.dumps(merged)).transform(rows).equals(marks)
+
+
+@pytest.mark.parametrize(
+    ("unknown", "names"),
+    [("error", ["c = b", "c = a"]), ("ignore", ["c != a", "c = a"])],
+)
+def test_names_allow_for_unseen_categories_if_the_model_does(unknown, names):
+    model = make_pipeline(OneHotEncoder(handle_unknown=unknown), tree(splitter="best"))
+    encoder = RegionEncoder(model).fit(pd.DataFrame({"c": [*"aab"]}), [0, 0, 1])
+    if encoder.estimator_[-1].tree_.feature[0] == 1:  # it split on b's column
+        names = [name.translate(str.maketrans("ab", "ba")) for name in names]
+    assert encoder.get_feature_names_out().tolist() == names
+
+
+def test_released_names_keep_their_short_thresholds():
+    encoder = RegionEncoder(tree()).fit([[26.9], [27.0]], [0, 1])
+    assert encoder.get_feature_names_out().tolist() == ["x0 < 26.95", "x0 >= 26.95"]
+
+
+def test_rules_that_the_model_does_not_follow_are_refused():
+    rows, y = pd.DataFrame({"a": np.arange(20)}), np.arange(20) > 9
+    encoder = RegionEncoder(Misleading(), names="plain").fit(rows, y)
+    assert encoder.transform(rows).shape == (20, len(encoder.get_feature_names_out()))
+    evaluation = StabilityCV(Misleading(), n_repeats=1).fit(rows, y)
+    for ask in (
+        lambda: encoder.regions_,
+        lambda: rule_stability(evaluation),
+        lambda: split_stability(evaluation),
+    ):
+        with pytest.raises(ValueError, match=r"cannot be read exactly.*column 'a'"):
+            ask()
+
+
+@both
+def test_a_pickle_names_only_the_public_class(kind):
+    transformer = kind(tree()).fit(X, Y)
+    table, stored = pd.DataFrame(transformer.regions_), pickle.dumps(transformer)
+    modules = re.findall(rb"sklearn_treestab[\w.]*", stored)
+    assert modules == [b"sklearn_treestab.preprocessing"]
+    assert pd.DataFrame(pickle.loads(stored).regions_).equals(table)
+
+
+@pytest.mark.parametrize("option", [{"names": "short"}, {"merge_duplicates": "yes"}])
+def test_bad_options(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        RegionEncoder(tree(), **option).fit(X, Y)

@@ -84,7 +84,9 @@ def check_diff(a, b, X):
         assert_selects(rates[f"rule_{side}"], expected, X)
     moves = diff.rule_changes
     covered = np.zeros(len(X), dtype=int)
-    for size, *rules in zip(moves["n_rows"], moves["rule_a"], moves["rule_b"], strict=True):
+    for size, *rules in zip(
+        moves["n_rows"], moves["rule_a"], moves["rule_b"], strict=True
+    ):
         old, new = (selects(conditions_of(rule), X) for rule in rules)
         assert (old & new).sum() == size, rules
         assert old.tolist() == (before == before[old][0]).tolist()
@@ -102,7 +104,9 @@ def written_tree(rng, names, categories):
             return leaf(pick(rng, "abc"), float(rng.integers(1, 9)))
         if rng.random() < 0.6:
             threshold = pick(rng, [-1.0, 0.0, 0.1 * 3, 0.3, 2.5, 1e22, np.inf])
-            spec = cut(pick(rng, names[:2]), threshold, grow(depth - 1), grow(depth - 1))
+            spec = cut(
+                pick(rng, names[:2]), threshold, grow(depth - 1), grow(depth - 1)
+            )
             if rng.random() < 0.3:
                 spec["sentinel"] = pick(rng, [0.0, -999.0, 2.5])
             return spec | {"missing": int(rng.integers(2))}
@@ -204,7 +208,9 @@ def fitted_problem(rng, n_rows=60):
     ]
     encoders = [
         preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False),
-        preprocessing.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1),
+        preprocessing.OrdinalEncoder(
+            handle_unknown="use_encoded_value", unknown_value=-1
+        ),
     ]
     columns = make_column_transformer(
         (pick(rng, steps), [first, second]), (pick(rng, encoders), [third])
@@ -259,7 +265,10 @@ def test_boosters(rng, library):
     X["c"] = pd.Categorical(rng.choice(pick(rng, ["a, b", "or", "1", "x y"], 4), 80))
     options = {"n_estimators": 2, "max_depth": 3, "n_jobs": 1}
     if library == "xgboost":
-        options |= {"missing": pick(rng, [np.nan, 0, -999.9]), "enable_categorical": True}
+        options |= {
+            "missing": pick(rng, [np.nan, 0, -999.9]),
+            "enable_categorical": True,
+        }
         model = booster.XGBRegressor(**options)
     else:
         options |= {"min_child_samples": 3, "min_data_per_group": 3, "verbose": -1}

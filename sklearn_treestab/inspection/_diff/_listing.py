@@ -79,10 +79,14 @@ def _move(rates: dict[str, Array], place: int) -> str:
     """Write one row of the table of rates as from what to what."""
     numbers = rates["rate_a"][place], rates["rate_b"][place]
     if "rate_of" not in rates:
-        return " -> ".join(map(format_number, numbers))
+        texts = list(map(format_number, numbers))
+        return " -> ".join(texts if texts[0] != texts[1] else map(str, numbers))
+    texts = list(map(share_text, numbers))
+    if texts[0] == texts[1]:
+        texts = [f"{100 * number:.4g}%" for number in numbers]
     what = "rate" if rates["basis"][place] == "observed" else "probability"
     label = class_text(rates["rate_of"][place])
-    return f"{what} of {label} {' -> '.join(map(share_text, numbers))}"
+    return f"{what} of {label} {' -> '.join(texts)}"
 
 
 def _largest_changes(rates: dict[str, Array]) -> list[str]:

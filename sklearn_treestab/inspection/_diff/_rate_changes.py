@@ -72,8 +72,8 @@ def rate_table(
     order = largest_first(table["change"], n_rows)
     order = order[kept[order]]
     return {
-        "rule_a": objects(path_conditions(script.a.worded, old[order])),
-        "rule_b": objects(path_conditions(script.b.worded, new[order])),
+        "rule_a": objects(path_conditions(script.a.shown, old[order])),
+        "rule_b": objects(path_conditions(script.b.shown, new[order])),
         **in_order(table | {"node_a": a.ids[old], "node_b": b.ids[new]}, order),
     }
 

@@ -17,6 +17,7 @@ from sklearn_treestab.tree._export import (
     format_prediction,
     join_split,
     phrase_split,
+    with_rounded,
     worded_for,
 )
 from sklearn_treestab.tree._nodes import LEAF, Nodes
@@ -44,8 +45,11 @@ class Side:
         worded: Worded,
         rankings: dict[int, list[int]],
         counts: Array,
+        rounded: Worded | None = None,
     ) -> None:
         self.nodes, self.worded, self.rankings = nodes, worded, rankings
+        #: The tree as it is printed. Edits are named by the exact one, ``worded``.
+        self.shown = worded if rounded is None else rounded
         #: All nodes in the preorder in which they are compared and printed.
         self.order: Array = walk(nodes, rankings)[0]
         #: False for the nodes that ``ignore_empty`` leaves out.
@@ -67,13 +71,21 @@ class Side:
     def state(self) -> dict[str, Any]:
         """Return what makes a side, as plain data."""
         trees = {"nodes": self.nodes.state(), "worded": self.worded.state()}
+        if self.shown is not self.worded:
+            trees["rounded"] = self.shown.state()
         return trees | {"rankings": self.rankings, "counts": self.counts}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Side:
         """Undo :meth:`state`."""
         trees = Nodes(**state["nodes"]), Worded(**state["worded"])
-        return cls(*trees, state["rankings"], state["counts"])
+        rounded = Worded(**state["rounded"]) if "rounded" in state else None
+        return cls(*trees, state["rankings"], state["counts"], rounded)
+
+    def round_texts(self) -> None:
+        """Write the thresholds that are shown rounded."""
+        for split in self.shown.rounded:
+            self.text[split] = phrase_split(self.shown, split)[0]
 
     def children(self, node: int) -> list[int]:
         """Return a node's children in the order in which they are compared."""
@@ -142,10 +154,17 @@ class Script:
                 self._add(Edit(f"{kind} added", float(len(group)), new=tuple(group)))
             elif old in costs and (change := self._change(old, new, costs[old])):
                 self._add(Edit(change, costs[old], (old,), (new,)))
+        a.round_texts()
+        b.round_texts()
 
     @classmethod
-    def cheapest(cls, tree_set: TreeSet, X: Any) -> Script:
-        """Find the script between a set's first two trees, worded for any rows."""
+    def cheapest(
+        cls, tree_set: TreeSet, X: Any, round_on: list[Array] | None
+    ) -> Script:
+        """Find the script between a set's first two trees, worded for any rows.
+
+        Given the leaves that the rows reach in each tree, thresholds are rounded.
+        """
         distance, mapped = best_mapping(tree_set)
         shapes = tree_set.pair(0, 1)
         a, b = trees = [shape.nodes for shape in shapes]
@@ -161,16 +180,13 @@ class Script:
             rows = Rows(X)
             trees = [worded_for(nodes, rows) for nodes in trees]
             names |= _names_with_missing(trees)
-        first, second = (
-            Side(
-                shape.nodes,
-                mentioning(nodes, names),
-                dict(shape.rankings),
-                np.isin(np.arange(len(nodes)), shape.order),
-            )
-            for shape, nodes in zip(shapes, trees, strict=True)
-        )
-        return cls(first, second, distance, mapped, X is not None)
+        sides = []
+        for place, (shape, nodes) in enumerate(zip(shapes, trees, strict=True)):
+            worded, rankings = mentioning(nodes, names), dict(shape.rankings)
+            counts = np.isin(np.arange(len(nodes)), shape.order)
+            short = with_rounded(worded, (X, round_on[place])) if round_on else None
+            sides.append(Side(shape.nodes, worded, rankings, counts, short))
+        return cls(sides[0], sides[1], distance, mapped, X is not None)
 
     def state(self) -> dict[str, Any]:
         """Return what makes a script, as plain data."""

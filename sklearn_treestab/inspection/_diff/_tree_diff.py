@@ -33,7 +33,7 @@ from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._labels import encode
 from sklearn_treestab.utils._text import objects, plural
-from sklearn_treestab.utils._validation import check_number, require_rows
+from sklearn_treestab.utils._validation import check_flag, check_number, require_rows
 
 
 class TreeDiff:
@@ -165,6 +165,7 @@ def tree_diff(
     max_depth: int | None = None,
     max_work: float = MAX_WORK,
     tolerance: float = 0.0,
+    rounded: bool = False,
 ) -> TreeDiff:
     """Find the cheapest edits that turn one tree into another.
 
@@ -200,6 +201,9 @@ def tree_diff(
         Take a rate, or a regression tree's prediction, for unchanged if it moves by no
         more than this: 0.01 is one percentage point. ``distance`` and ``edits`` stay
         as they are.
+    rounded : bool, default=False
+        Write the shortest thresholds that divide the rows of ``X`` as the exact ones
+        do, and mark them "(rounded)".
 
     Returns
     -------
@@ -231,15 +235,20 @@ def tree_diff(
         feature_ranges, target_range, cost, ignore_empty, max_depth, max_work
     )
     tolerance = check_number(tolerance, "tolerance", 0, math.inf)
+    if check_flag(rounded, "rounded") and X is None:
+        raise ValueError(
+            "rounded=True needs the rows that shorter thresholds must divide alike. "
+            "Pass them as X."
+        )
     trees = _checked_tree(a, X, "a"), _checked_tree(b, X, "b")
     tree_set = read_two_trees(*trees, X, y, options)
     outcomes = None
     if X is not None:
         sides = zip((a, b), tree_set.ranges.trees, tree_set.trees, strict=True)
         outcomes = [outcome_of(model, whole, top, X) for model, whole, top in sides]
-    return TreeDiff(
-        Script.cheapest(tree_set, X), options.max_depth, outcomes, tolerance
-    )
+    round_on = [one.leaves for one in outcomes] if outcomes and rounded else None
+    script = Script.cheapest(tree_set, X, round_on)
+    return TreeDiff(script, options.max_depth, outcomes, tolerance)
 
 
 def _checked_tree(model: Any, X: Any, name: str) -> Tree:
@@ -263,8 +272,8 @@ def edit_table(script: Script) -> dict[str, Array]:
     """Put each edit in words."""
     a, b = script.a, script.b
     edits = [edit for edit in script.edits if edit.kind != RESTATED]
-    in_a = iter(path_conditions(a.worded, [e.old[0] for e in edits if e.old]))
-    in_b = iter(path_conditions(b.worded, [e.new[0] for e in edits if not e.old]))
+    in_a = iter(path_conditions(a.shown, [e.old[0] for e in edits if e.old]))
+    in_b = iter(path_conditions(b.shown, [e.new[0] for e in edits if not e.old]))
     return {
         "kind": objects([edit.kind for edit in edits]),
         "cost": np.array([edit.cost for edit in edits], dtype=np.float64),
@@ -329,7 +338,7 @@ def _differ(side: Side, before: Array, after: Array, tolerance: float = 0.0) -> 
 
 
 def _rules(side: Side, leaves: Array, predictions: Array) -> Array:
-    rules = objects(rule_texts(side.worded, leaves))
+    rules = objects(rule_texts(side.shown, leaves))
     departs = _differ(side, side.nodes.predictions(leaves), predictions)
     for place in np.flatnonzero(departs):
         rules[place] += f", but the model predicts {predictions[place]}"
