@@ -77,12 +77,25 @@ def test_a_change_is_found_and_placed():
 
 def test_moved_inputs_are_not_called_a_changed_outcome():
     result = quick(STUMP, OLD, sample(1, rates=(0.1, 0.1), skew=3))
-    counts = [result.segments["n_old"], result.segments["n_new"]]
-    expected = stats.chi2_contingency(counts, correction=False).pvalue
-    assert result.inputs_pvalue == pytest.approx(expected)
     assert result.pvalue == 0.05
+    unchanged = quick(STUMP, OLD, sample(1, skew=1.5))
+    counts = [unchanged.segments["n_old"], unchanged.segments["n_new"]]
+    expected = stats.chi2_contingency(counts, correction=False).pvalue
+    assert unchanged.inputs_pvalue == pytest.approx(expected)
     assert result.verdict.startswith("The inputs have moved")
     assert not result.outcome_changed
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(300) // 2])
+def test_a_changed_outcome_is_not_called_moved_inputs(groups):
+    # The target names the sample, so the tree of both splits on chance imbalances.
+    model = DecisionTreeRegressor(max_depth=3)
+    old, new = (OLD[0], OLD[1] * 1.0), (SAME[0], SAME[1] + 9.0)
+    options = {"groups_old": groups, "groups_new": groups}
+    result = quick(model, old, new, **options)
+    counts = [result.segments["n_old"], result.segments["n_new"]]
+    assert stats.chi2_contingency(counts).pvalue < 0.01
+    assert result.outcome_changed
 
 
 def test_regression_far_from_zero():
@@ -163,6 +176,15 @@ def test_groups_prevent_false_alarms():
     assert max(blind.pvalue, blind.inputs_pvalue) <= 0.05
     aware = quick(TREE, old, new, groups_old=ids, groups_new=ids + 20)
     assert min(aware.pvalue, aware.inputs_pvalue, *aware.segments["pvalue"]) > 0.05
+
+
+def test_a_year_of_each_group_is_thinned_to_match_a_quarter():
+    groups, is_new = np.arange(100) % 5, np.arange(100) >= 80
+    rows = np.arange(100)
+    evened = Samples(rows, rows, None, rows, is_new, groups).evened()
+    assert np.bincount(2 * evened.groups + evened.is_new).tolist() == [4] * 10
+    assert np.array_equal(evened.groups, groups[evened.X])
+    assert evened.evened() is evened
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=1, max_size=30))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
+from scipy import stats
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
@@ -21,8 +22,10 @@ from sklearn_treestab.inspection._change._samples import (
 from sklearn_treestab.inspection._change._segments import (
     compare_segments,
     sequential_pvalue,
+    shares_pvalue,
 )
 from sklearn_treestab.metrics import adjusted_region_score
+from sklearn_treestab.model_selection import ReplicatedEstimator
 from sklearn_treestab.model_selection._refit import (
     rebuild,
     require_refittable,
@@ -35,7 +38,14 @@ from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import fit_clone
 from sklearn_treestab.utils._labels import encode
 from sklearn_treestab.utils._statistics import DECIMALS
-from sklearn_treestab.utils._text import in_order, percent, plural, text_table, wrap
+from sklearn_treestab.utils._text import (
+    in_order,
+    percent,
+    plural,
+    pvalue_text,
+    text_table,
+    wrap,
+)
 from sklearn_treestab.utils._validation import check_count, fixed_seed
 
 #: The level at which the verdict speaks of a change.
@@ -65,7 +75,8 @@ class ChangeTest:
         Low if the samples call for different trees.
     inputs_pvalue : float
         Low if the samples spread differently over the segments. Moved inputs alone can
-        lower ``pvalue`` too.
+        lower ``pvalue`` too. A changed outcome can also make shares differ on the rows
+        that chose the segments, so where both are low, held-out rows must confirm it.
     outcome_changed : bool
         Whether ``pvalue`` is at most 5% and ``inputs_pvalue`` is not.
     segments : dict of columns
@@ -179,7 +190,8 @@ def change_test(
         The most shuffles to make, at two fits each. A clear change takes them all.
     groups_old, groups_new : array-like, default=None
         The group of each row, such as its customer. Whole groups are then shuffled,
-        and a group that is in both samples swaps its two parts.
+        and a group that is in both samples swaps its two parts. Where one sample has
+        clearly more rows per group, the trees are fitted on a matching share of them.
     random_state : int, RandomState or None, default=0
         Seeds the shuffles, and the estimator if it has no seed of its own.
     n_jobs : int, default=None
@@ -211,9 +223,11 @@ def change_test(
         traits_of(learner, fitted=False).task == "classification",
         rng,
     )
-    pooled, least_rows = _fit_on_both(learner, samples)
-    catalogue = Catalogue.read(ModelView(pooled, samples.X))
-    reached = catalogue.locate(ModelView(pooled, samples.X).leaves())[:, 0]
+    evened = samples.evened()
+    pooled, least_rows = _fit_on_both(learner, evened)
+    view = ModelView(pooled, samples.X)
+    catalogue = Catalogue.read(view)
+    reached = catalogue.locate(view.leaves())[:, 0]
     used, leaves = encode(reached)
     numbers, inputs_pvalue = compare_segments(
         samples, leaves.astype(np.intp), limit, rng
@@ -221,9 +235,12 @@ def change_test(
     segments = {"rule": np.array(catalogue.rules(), dtype=object)[used], **numbers}
     segments = in_order(segments, np.lexsort((-numbers["psi"], numbers["pvalue"])))
 
-    observed, region = _fit_apart(pooled, samples, None, True)
-    as_low, regions = _shuffle(pooled, samples, observed, limit, rng, n_jobs)
+    observed, region = _fit_apart(pooled, evened, None, True)
+    as_low, regions = _shuffle(pooled, evened, observed, limit, rng, n_jobs)
     pvalue = float(sequential_pvalue(np.sum(as_low), np.array(len(as_low))))
+    if max(pvalue, inputs_pvalue) <= ALPHA:
+        held_out = _held_out_inputs_pvalue(pooled, samples, limit, rng)
+        inputs_pvalue = max(inputs_pvalue, held_out)
     verdict = _verdict(pvalue, inputs_pvalue, segments)
     if least_rows:
         verdict += (
@@ -246,6 +263,8 @@ def change_test(
 def _learner(estimator: Any, seed: int) -> Any:
     """Return an unfitted copy that treats the two samples alike."""
     require_refittable(estimator, fitted=False)
+    if hasattr(estimator, "best_estimator_"):
+        estimator = rebuild(estimator)
     traits = traits_of(estimator, fitted=False, name="estimator")
     if traits.kind != "tree" or traits.task is None:
         raise ValueError(
@@ -266,12 +285,16 @@ def _parameters(learner: Any, name: str) -> list[str]:
     return [key for key in learner.get_params() if key.split("__")[-1] == name]
 
 
+def _without_replicas(model: Any) -> Any:
+    return model.estimator_ if isinstance(model, ReplicatedEstimator) else model
+
+
 def _fit_on_both(learner: Any, samples: Samples) -> tuple[Any, int | None]:
     """Fit the tree of the segments. Return it, and the least leaf size if one is set.
 
     A tree that fits its rows exactly has no loss in any sample, and so sees no change.
     """
-    pooled = rebuild(fit_clone(learner, samples.X, samples.y))
+    pooled = rebuild(fit_clone(learner, samples.X, samples.y), _without_replicas)
     n_leaves = len(np.unique(ModelView(pooled, samples.X).leaves()))
     smaller = min(samples.is_new.sum(), (~samples.is_new).sum())
     least = max(_LEAF_ROWS, math.ceil(_LEAF_SHARE * smaller))
@@ -280,6 +303,25 @@ def _fit_on_both(learner: Any, samples: Samples) -> tuple[Any, int | None]:
         return pooled, None
     coarser = clone(pooled).set_params(**dict.fromkeys(keys, least))
     return fit_clone(coarser, samples.X, samples.y), least
+
+
+def _held_out_inputs_pvalue(
+    learner: Any, samples: Samples, limit: int, rng: np.random.Generator
+) -> float:
+    """Test the shares on each half of the rows, in the leaves of the other's tree.
+
+    Where the outcome has changed, it tells the samples apart. A tree then seeks out
+    places where one sample happens to have more rows, as if the inputs had moved.
+    """
+    first, second = samples.halves(rng)
+    pvalues = []
+    for fitted, tested in ((first, second), (second, first)):
+        model = fit_clone(learner, fitted.X, fitted.y)
+        leaves = encode(ModelView(model, tested.X).leaves())[1].astype(np.intp)
+        pvalues.append(shares_pvalue(tested, leaves, limit, rng))
+    return float(
+        stats.combine_pvalues(np.maximum(pvalues, np.finfo(float).tiny)).pvalue
+    )
 
 
 def _fit_apart(
@@ -343,11 +385,6 @@ def _shuffle(
                     as_low.append(loss <= bound)
                     regions.append(region)
     return as_low, regions[:_YARDSTICK_PAIRS]
-
-
-def pvalue_text(pvalue: float) -> str:
-    """Write a p-value with the digits that matter."""
-    return "<0.001" if pvalue < 0.001 else f"{pvalue:.{3 if pvalue < 0.1 else 2}f}"
 
 
 def segment_rates(segments: dict[str, Array], row: int) -> list[str]:

@@ -30,6 +30,8 @@ ENOUGH_EXCEEDANCES = 10
 _SHARED_ROWS_LEVEL = 1e-3
 #: With fewer groups, no shuffle can give a p-value of 5%.
 _MIN_GROUPS = 6
+#: The samples' mean rows per group may stand in this ratio before one is thinned out.
+_EVEN_ENOUGH = 0.8
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,41 @@ class Samples:
         present = np.zeros((2, self.groups.max() + 1), dtype=bool)
         present[self.is_new.astype(np.intp), self.groups] = True
         return present
+
+    def evened(self) -> Samples:
+        """Thin out one sample at random, if its groups have clearly more rows.
+
+        A year of each customer against a quarter is told from any shuffle by the sizes
+        alone, and that hides a real change.
+        """
+        if self.groups is None:
+            return self
+        sizes = np.bincount(self.is_new) / self._presence.sum(axis=1)
+        if sizes.min() >= _EVEN_ENOUGH * sizes.max():
+            return self
+        parts = 2 * self.groups + self.is_new
+        counts, order = np.bincount(parts), np.argsort(parts, kind="stable")
+        rank = np.empty_like(order)  # the rows are in a random order already
+        rank[order] = np.arange(len(order)) - (counts.cumsum() - counts)[parts[order]]
+        kept_share = (sizes.min() / sizes)[self.is_new.astype(np.intp)]
+        return self.take(rank < np.maximum(np.rint(counts[parts] * kept_share), 1))
+
+    def take(self, marked: Array) -> Samples:
+        """Keep the marked rows."""
+        rows = np.flatnonzero(marked)
+        groups = self.groups
+        if groups is not None:
+            groups = np.unique(groups[rows], return_inverse=True)[1]
+        columns = self.target[rows], self.is_new[rows], groups
+        return Samples(take_rows(self.X, rows), self.y[rows], self.classes, *columns)
+
+    def halves(self, rng: np.random.Generator) -> tuple[Samples, Samples]:
+        """Divide the rows or the groups at random, with half of each sample in each."""
+        units = np.arange(len(self.y)) if self.groups is None else self.groups
+        kinds = self.is_new if self.groups is None else [1, 2] @ self._presence
+        order = np.lexsort((rng.random(len(kinds)), kinds))
+        is_first = np.isin(units, order[::2])
+        return self.take(is_first), self.take(~is_first)
 
     def swapped_groups(self, rng: np.random.Generator) -> Array:
         """Draw the groups whose rows change sample.

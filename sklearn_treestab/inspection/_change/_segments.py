@@ -30,7 +30,7 @@ def compare_segments(
     """
     size, sides = int(leaves.max()) + 1, (~samples.is_new, samples.is_new)
     outcomes = _outcomes(samples)
-    counts = np.array([np.bincount(leaves[side], minlength=size) for side in sides])
+    counts = _counts(samples, leaves)
     sums = np.array([_totals(leaves[side], outcomes[side], size) for side in sides])
     with np.errstate(invalid="ignore"):
         rates = sums / counts[:, :, np.newaxis]
@@ -40,9 +40,9 @@ def compare_segments(
         shuffles = max(n_permutations, _SHUFFLES_PER_TEST * n_tests)
         inputs, pvalues = _GroupTotals(samples, leaves, outcomes).pvalues(shuffles, rng)
     elif samples.classes is None:
-        inputs, pvalues = _shares_pvalue(counts), _mean_pvalues(samples, leaves)
+        inputs, pvalues = _pearson_pvalue(counts), _mean_pvalues(samples, leaves)
     else:
-        inputs, pvalues = _shares_pvalue(counts), _rate_pvalues(counts, sums)
+        inputs, pvalues = _pearson_pvalue(counts), _rate_pvalues(counts, sums)
 
     shown = np.arange(size), pvalues.argmin(axis=1)
     shares = counts / counts.sum(axis=1, keepdims=True)
@@ -59,6 +59,27 @@ def compare_segments(
     table["rate_old"], table["rate_new"] = rates[0][shown], rates[1][shown]
     table["pvalue"] = np.where(testable, np.minimum(pvalues[shown] * n_tests, 1), 1.0)
     return table, inputs
+
+
+def shares_pvalue(
+    samples: Samples, leaves: Array, n_permutations: int, rng: np.random.Generator
+) -> float:
+    """Return the p-value of the leaves' shares alone."""
+    if samples.is_new.all() or not samples.is_new.any():
+        return 1.0
+    if samples.groups is None:
+        return _pearson_pvalue(_counts(samples, leaves))
+    nothing = np.zeros((len(leaves), 1))
+    return _GroupTotals(samples, leaves, nothing).pvalues(n_permutations, rng)[0]
+
+
+def _counts(samples: Samples, leaves: Array) -> Array:
+    """Count the old rows in each leaf, and the new ones."""
+    return (
+        np.bincount(2 * leaves + samples.is_new, None, 2 * leaves.max() + 2)
+        .reshape(-1, 2)
+        .T
+    )
 
 
 def _tested_classes(samples: Samples) -> Array:
@@ -81,7 +102,7 @@ def _totals(codes: Array, columns: Array, size: int) -> Array:
     return np.column_stack([np.bincount(codes, one, size) for one in columns.T])
 
 
-def _shares_pvalue(counts: Array) -> float:
+def _pearson_pvalue(counts: Array) -> float:
     """Return Pearson's p-value for a table of two samples by leaves."""
     least = _MIN_EXPECTED * counts.sum() / counts.sum(axis=1).min()
     merged, pending = [], np.zeros(2)
