@@ -2,19 +2,27 @@
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 from PIL import Image
-from sklearn.datasets import load_breast_cancer
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_treestab import StabilityCV
 from sklearn_treestab.display import TreeStabilityDisplay
 
 if __name__ == "__main__":
-    data = load_breast_cancer(as_frame=True)
-    tree = DecisionTreeClassifier(max_depth=3, random_state=0)
-    evaluation = StabilityCV(tree).fit(data.data, data.target_names[data.target])
+    # The loans of defend.md.
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        rng.integers(100, size=(4000, 3)), columns=["income", "debt", "age"]
+    )
+    risk = np.where(X.income > 40, 0.04, np.where(X.debt > 50, 0.25, 0.07))
+    y = np.where(rng.random(4000) < risk, "bad", "good")
+    tree = DecisionTreeClassifier(
+        max_leaf_nodes=5, min_samples_leaf=100, random_state=0
+    )
     path = Path(__file__).with_name("marked-tree.png")
-    figure = TreeStabilityDisplay.from_estimator(evaluation).figure_
-    figure.savefig(path, dpi=170, bbox_inches="tight")
+    figure = TreeStabilityDisplay.from_estimator(StabilityCV(tree).fit(X, y)).figure_
+    figure.savefig(path, dpi=150, bbox_inches="tight")
     # A palette keeps the file small.
     Image.open(path).convert("RGB").quantize(128).save(path, optimize=True)

@@ -16,6 +16,7 @@ from sklearn_treestab.display._plot._measures import (
 )
 from sklearn_treestab.display._plot._selection import TradeoffDisplay
 from sklearn_treestab.display._plot._trees import TreeDiffDisplay, TreeStabilityDisplay
+from sklearn_treestab.display._report._change import ChangeReport, change_report
 from sklearn_treestab.display._report._stability import (
     StabilityReport,
     stability_report,
@@ -24,6 +25,7 @@ from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "BacktestDisplay",
+    "ChangeReport",
     "ComparisonDisplay",
     "CutPointDisplay",
     "FeatureUsageDisplay",
@@ -35,6 +37,7 @@ __all__ = [
     "TradeoffDisplay",
     "TreeDiffDisplay",
     "TreeStabilityDisplay",
+    "change_report",
     "stability_report",
 ]
 

@@ -1,4 +1,4 @@
-"""A tree as labelled boxes, which both the plots and the report draw."""
+"""A tree as labelled boxes, which both the plots and the reports draw."""
 
 from __future__ import annotations
 
@@ -6,9 +6,14 @@ from bisect import bisect_right
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from sklearn_treestab.display._plot._canvas import columns_of
-from sklearn_treestab.tree._export import branch_text, format_prediction
-from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.inspection import split_significance
+from sklearn_treestab.inspection._resamples import Resamples
+from sklearn_treestab.tree._export import format_prediction, phrase_split, write_rates
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import percent, plural
 
 WHITE, FOLDED = "#ffffff", "#f0f1f3"
@@ -22,6 +27,10 @@ RECURRENCE = {
 }
 RECURS_RELIABLY = 0.9
 _STEPS = (0.25, 0.5, 0.75, RECURS_RELIABLY)
+#: A split on noise can recur often, so one that fails its test gets no such colour.
+UNPROVEN, _UNPROVEN_FILL = "not shown to be real", "#d0d2d6"
+_RATE_ENDS = "rate", "rate_low", "rate_high"
+EDITS = {"kept": WHITE, "changed": "#f7ee9c", "removed": "#f2a35e", "added": "#72b4e0"}
 
 
 @dataclass
@@ -38,51 +47,113 @@ class Box:
     weight: float = 0.0
     edited: bool = False
     children: list[int] = field(default_factory=list)
+    #: A leaf's rate and the ends of its interval, on a scale from 0 to 1.
+    bar: tuple[float, ...] = ()
 
 
-def recurrence_boxes(nodes: Nodes, splits: Any, rules: Any) -> list[Box]:
-    """Mark up a tree with its tables of splits and of rules."""
-    wanted = "node", "recurrence", "same_feature"
-    ids, recurrence, same = columns_of(splits, "splits", "split_stability", *wanted)
-    wanted = "node", "n_rows", "jaccard"
-    leaf_ids, rows, jaccard = columns_of(rules, "rules", "rule_stability", *wanted)
-    places = {node: k for column in (ids, leaf_ids) for k, node in enumerate(column)}
-    if set(ids) != set(nodes.ids[nodes.splits]) or places.keys() != set(nodes.ids):
-        raise ValueError(
-            "splits and rules do not list the nodes of tree. Pass whole tables, and "
-            "the full-data tree of the same StabilityCV."
-        )
-    boxes = []
-    for node in range(len(nodes)):
-        k = places[nodes.ids[node]]
-        if nodes.feature[node] == LEAF:
-            box = Box(format_prediction(nodes, node), (plural(rows[k], "row"),))
-            if rows[k]:
-                box.details += (f"match {jaccard[k]:.2f}",)
-        else:
-            box = Box(_question(nodes, node), kind="split")
-            box.details = (f"recurs in {percent(recurrence[k])}",)
-            if same[k] < recurrence[k]:
-                box.details += (f"{percent(same[k])} on this feature",)
-            box.fill = list(RECURRENCE.values())[bisect_right(_STEPS, recurrence[k])]
-        box.edge = _answer(nodes, node) if node else ""
-        box.weight, box.children = nodes.weight[node], nodes.children(node).tolist()
-        boxes.append(box)
+def check_names(names: Any) -> list[str]:
+    """Return the titles of two trees."""
+    if isinstance(names, str) or not hasattr(names, "__len__") or len(names) != 2:
+        raise ValueError(f"names must hold two titles; got {names!r}.")
+    return [str(name) for name in names]
+
+
+def plain_boxes(nodes: Nodes) -> list[Box]:
+    """Put each node in words, in preorder."""
+    boxes = [Box("", weight=weight) for weight in nodes.weight]
+    for leaf in nodes.leaves.tolist():
+        boxes[leaf].title = format_prediction(nodes, leaf)
+    for split in nodes.splits.tolist():
+        box = boxes[split]
+        box.title, answers = phrase_split(nodes, split)
+        box.kind, box.children = "split", nodes.children(split).tolist()
+        for child, answer in zip(box.children, answers, strict=True):
+            boxes[child].edge = answer
     return boxes
 
 
-def _question(nodes: Nodes, split: int) -> str:
-    if len(nodes.children(split)) == 2:
-        return branch_text(nodes, split, 0)
-    return nodes.feature_names[nodes.feature[split]]
+def verdicts_of(resamples: Resamples) -> dict[str, Array]:
+    """Test the splits of an evaluation's tree on its own rows, weights and groups."""
+    data = resamples.data
+    return split_significance(
+        resamples.full.model,
+        data.X,
+        data.y,
+        sample_weight=data.weights,
+        groups=data.groups,
+    )
 
 
-def _answer(nodes: Nodes, node: int) -> str:
-    split, branch = int(nodes.parent[node]), nodes.branch[node]
-    if len(nodes.children(split)) == 2:
-        return "no" if branch else "yes"
-    text = branch_text(nodes, split, branch).removeprefix(f"{_question(nodes, split)} ")
-    return text.removeprefix("= ")
+def recurrence_key(significance: Any) -> tuple[str, dict[str, str]]:
+    """Return the title and the colours of the key to :func:`recurrence_boxes`."""
+    if significance is None:
+        return "Split recurs in:", RECURRENCE
+    return "A real split recurs in:", RECURRENCE | {UNPROVEN: _UNPROVEN_FILL}
+
+
+def recurrence_boxes(
+    nodes: Nodes, splits: Any, rules: Any, significance: Any = None
+) -> list[Box]:
+    """Mark up a tree with its tables of splits, of rules and of verdicts."""
+    boxes, ids = plain_boxes(nodes), nodes.ids[nodes.splits]
+    wanted = "recurrence", "same_feature"
+    shares = _by_node(ids, splits, "splits", "split_stability", *wanted)
+    for split, recurrence, same in zip(nodes.splits, *shares, strict=True):
+        box = boxes[split]
+        box.details = (f"recurs in {percent(recurrence)}",)
+        if same < recurrence:
+            box.details += (f"{percent(same)} on this feature",)
+        box.fill = list(RECURRENCE.values())[bisect_right(_STEPS, recurrence)]
+    if significance is not None:
+        (real,) = _by_node(
+            ids, significance, "significance", "split_significance", "real"
+        )
+        for split, is_real in zip(nodes.splits, real, strict=True):
+            box = boxes[split]
+            box.details = ("real" if is_real else UNPROVEN, *box.details)
+            box.fill = box.fill if is_real else _UNPROVEN_FILL
+    _mark_leaves([boxes[leaf] for leaf in nodes.leaves], nodes, rules)
+    return boxes
+
+
+def _mark_leaves(boxes: list[Box], nodes: Nodes, rules: Any) -> None:
+    def columns(*wanted: str) -> list[Array]:
+        return _by_node(
+            nodes.ids[nodes.leaves], rules, "rules", "rule_stability", *wanted
+        )
+
+    for box, rows, match in zip(boxes, *columns("n_rows", "jaccard"), strict=True):
+        box.details = (plural(rows, "row"),)
+        if rows:
+            box.details += (f"match {match:.2f}",)
+    names = [name for name in ("rate_of", *_RATE_ENDS) if name in rules]
+    if not names:  # a table from release 0.1.0
+        return
+    rates = dict(zip(names, columns(*names), strict=True))
+    for box, text, bar in zip(boxes, write_rates(rates), _bars(rates), strict=True):
+        if text:
+            box.details, box.bar = (*box.details, text), bar
+
+
+def _bars(rates: dict[str, Array]) -> list[tuple[float, ...]]:
+    """Put rates and their intervals on one scale, which starts at 0 where it can."""
+    ends = np.column_stack([rates[name] for name in _RATE_ENDS])
+    known = np.append(ends[np.isfinite(ends)], 0)
+    return list(map(tuple, (ends - known.min()) / (np.ptp(known) or 1)))
+
+
+def _by_node(
+    ids: Array, table: Any, name: str, source: str, *wanted: str
+) -> list[Array]:
+    """Return columns of a table, with one entry for each of ``ids``."""
+    listed, *columns = columns_of(table, name, source, "node", *wanted)
+    if sorted(listed) != sorted(ids):
+        raise ValueError(
+            f"The rows of {name} do not list the nodes of tree. Pass whole tables, and "
+            "the full-data tree of the same StabilityCV."
+        )
+    order = np.argsort(listed)[np.argsort(np.argsort(ids))]
+    return [column[order] for column in columns]
 
 
 def fold(

@@ -383,12 +383,17 @@ def class_text(label: Any) -> str:
 
 def rate_texts(nodes: Nodes, positions: Any, *, fresh: bool = False) -> list[str]:
     """Write :func:`rate_columns` as "9.1% bad [6.2%, 13.0%]", and "" where unknown."""
-    table, texts = rate_columns(nodes, positions, fresh=fresh), []
+    return write_rates(rate_columns(nodes, positions, fresh=fresh))
+
+
+def write_rates(table: Mapping[str, Any]) -> list[str]:
+    """Write the columns of :func:`rate_columns`, from any table that has them."""
+    texts = []
     ends = zip(table["rate"], table["rate_low"], table["rate_high"], strict=True)
     for place, (rate, low, high) in enumerate(ends):
         if np.isnan(rate):
             texts.append("")
-        elif nodes.classes is None:
+        elif "rate_of" not in table:
             mean, *limits = _to_the_digits_that_matter(rate, low, high)
             texts.append(f"mean {mean} [{', '.join(limits)}]")
         else:

@@ -135,7 +135,7 @@ def test_diff_marks_the_edits():
     diff = tree_diff(*map(Tree.from_nested, (a, b)), feature_ranges={"u": 4, "v": 4})
     shown = texts(TreeDiffDisplay(diff).plot(names=("$old", "$new$")))
     marks = sorted(text for text in shown if text.startswith("#"))
-    assert marks == ["#0 cut moved", "#0 cut moved", "#1 added", "#2 added"]
+    assert marks == ["#0 threshold moved", "#0 threshold moved", "#1 added", "#2 added"]
     assert "+ 4 nodes, 2 edited" in " ".join(
         texts(TreeDiffDisplay(diff).plot(max_depth=0))
     )
@@ -276,5 +276,5 @@ display.TreeStabilityDisplay.from_estimator(evaluation)
 def test_without_matplotlib():
     command = [sys.executable, "-c", WITHOUT_MATPLOTLIB]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.stdout.strip() == "5"
+    assert result.stdout.strip() == "6"
     assert "ImportError: Plots need matplotlib, which is the 'plot'" in result.stderr

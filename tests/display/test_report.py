@@ -2,55 +2,118 @@ import html
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
+import sklearn
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import FitFailedWarning, NotFittedError
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import StabilityCV
 from sklearn_treestab.display import stability_report
 from sklearn_treestab.display._report._html import numbers
-from sklearn_treestab.inspection import rule_stability, split_stability
-from tests.display.common import LABELS, NAMES
+from sklearn_treestab.inspection import (
+    rule_stability,
+    split_significance,
+    split_stability,
+)
+from tests.display.common import LABELS, NAMES, loans, text_of
 from tests.inspection.common import Fragile, evaluate, planted, tree
 
-SECTIONS = ["tree", "rules", "tests", "features", "measures"]
+SECTIONS = ["tree", "rules", "splits", "features", "measures", "record"]
 
 
-def read(evaluation):
-    page = stability_report(evaluation).to_html()
-    text = html.unescape(re.sub("<[^>]*>", "", page[page.index("<body>") :]))
-    assert not re.search(r"\bnan\b", page)
-    return re.findall("<h2>The (.*?)</h2>", page), text
+def read(evaluation, **options):
+    report = stability_report(evaluation, **options)
+    return re.findall("<h2>The (.*?)</h2>", report.to_html()), text_of(report)
 
 
 def test_the_page_states_the_tables_numbers():
-    evaluation = evaluate(
-        tree(max_depth=3), *planted(0, 300), n_repeats=4, measures=None
-    )
+    X, y = planted(0, 300)
+    evaluation = evaluate(tree(max_depth=3), X, y, n_repeats=4, measures=None)
     sections, text = read(evaluation)
     assert sections == SECTIONS
-    mean, low, high = (evaluation.summary_[k][0] for k in ("mean", "ci_low", "ci_high"))
+    summary = pd.DataFrame(evaluation.summary_).set_index("measure")
+    mean, low, high = summary.loc["adjusted_region", ["mean", "ci_low", "ci_high"]]
     opening = text[: text.index("This is the tree")]
-    assert f"score {mean:.2f} (95% interval {low:.2f} to {high:.2f})" in opening
-    assert f"same label to {evaluation.summary_['mean'][3]:.0%} of rows" in opening
-    assert "share no training rows" in opening
+    assert (
+        f"half-size models have adjusted_region {mean:.2f} (95% interval {low:.2f} to "
+        f"{high:.2f}, for resampling error alone)"
+    ) in opening
+    assert f"same label to {summary['mean']['agreement']:.0%} of rows" in opening
+    assert f"accuracy {evaluation.cv_results_['test_score'].mean():.3f}" in opening
+    assert "share no training rows" in text
     splits, rules = split_stability(evaluation), rule_stability(evaluation)
+    verdicts = split_significance(evaluation.estimator_, X, y)
+    real = np.isin(splits["node"], verdicts["node"][verdicts["real"]])
     count, firm = evaluation.estimator_.get_n_leaves() - 1, splits["recurrence"] >= 0.9
-    assert f"{count} tests, of which {firm.sum()} recur" in opening
-    for test, share in zip(splits["test"], splits["recurrence"], strict=True):
-        assert f"{test} recurs in {share:.0%}" in text
+    assert f"{count} splits, of which {real.sum()} are real" in opening
+    assert f"Of the real ones, {(real & firm).sum()} recur" in opening
+    for split, is_real, share in zip(
+        splits["test"], real, splits["recurrence"], strict=True
+    ):
+        verdict = "real" if is_real else "not shown to be real"
+        assert f"{split} {verdict} · recurs in {share:.0%}" in text
     places = [text.index(f"If {rule} then") for rule in rules["rule"]]
     assert places == sorted(places)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_rare_class_is_shown_by_its_observed_rates(class_weight):
+    X, y = loans(0)
+    model = tree(max_leaf_nodes=3, class_weight=class_weight)
+    evaluation = evaluate(model, X, y, n_repeats=3, measures=None, scoring="roc_auc")
+    text, leaves = read(evaluation)[1], evaluation.estimator_.apply(X)
+    for size, rate in (y == "bad").groupby(leaves).agg(["size", "mean"]).to_numpy():
+        (shown,) = re.findall(rf"{size:,.0f} rows · match \S+ · ([\d.]+)% bad \[", text)
+        assert float(shown) == pytest.approx(100 * rate, abs=0.05)
+    assert f"roc_auc {evaluation.cv_results_['test_score'].mean():.3f}" in text
+    assert f"loan, 1,500 rows: good {np.mean(y == 'good'):.1%}" in text
+    # Labels that are all the same agree perfectly, which must not pass for stability.
+    assert ("same label" in text) == ("Label holds" in text) == bool(class_weight)
+
+
+def test_the_record_is_whole():
+    X, y = loans(0, 400)
+    steps = [(f"scaler{k}", StandardScaler()) for k in range(12)]
+    model = Pipeline([*steps, ("tree", tree(max_depth=1, ccp_alpha=1.25e-05))])
+    fit = {"groups": np.arange(400) // 4}
+    text = read(evaluate(model, X, y, fit=fit, n_repeats=3))[1]
+    for key, value in model[-1].get_params().items():
+        assert f"{key}={value!r}" in text
+    assert "Step scaler11 StandardScaler()" in text
+    assert "100 groups" in text
+    assert f"scikit-learn {sklearn.__version__}" in text
+    assert re.search(r"Written \d{4}-\d\d-\d\d", text)
+    assert f"commonest class has accuracy {np.mean(y == 'good'):.3f}" in text
+
+
+def test_the_search_that_chose_the_model():
+    X, y = loans(0, 600)
+    search = GridSearchCV(tree(), {"max_depth": [9, 2]}, scoring="roc_auc", cv=2)
+    with pytest.raises(TypeError, match="search must be a fitted search"):
+        read(evaluate(tree(max_depth=1), X, y, cv=2), search=search)
+    text = read(evaluate(search.fit(X, y).best_estimator_, X, y, cv=2), search=search)[
+        1
+    ]
+    assert f"Candidate roc_auc max_depth=2 (chosen) {search.best_score_:.3f}" in text
+    assert "not the search's choice" not in text
+    text = read(evaluate(tree(max_depth=1), X, y, cv=2), search=search)[1]
+    assert "not the search's choice: max_depth is 1, not 2" in text
+    assert "search" in read(evaluate(search, X, y, cv=2))[0]
 
 
 def test_verdicts(evaluations):
     X, _ = planted(0, 200)
     clean = evaluate(tree(), X, X.strong > 40, n_repeats=3)
     assert "in very similar ways" in read(clean)[1]
-    assert "cannot be told from chance" in read(evaluations["large"])[1]
+    text = read(evaluations["large"])[1]
+    assert "cannot be told from chance" in text
+    assert "249 splits, and none is shown to be real" in text
     text = read(evaluate(tree(), *planted(0, 90), cv=3, measures="agreement"))[1]
     assert "None of the measures below is corrected for chance" in text
     assert "share 50% of their training rows" in text
@@ -64,10 +127,10 @@ def test_verdicts(evaluations):
             tree(min_samples_split=999),
             None,
             ["tree", "rules", *SECTIONS[3:]],
-            "no tests",
+            "no splits",
         ),
-        (RandomForestClassifier(2), "agreement", ["measures"], "not a single tree"),
-        (make_pipeline(PCA(2), tree()), None, ["rules", "measures"], "step 'pca'"),
+        (RandomForestClassifier(2), "agreement", SECTIONS[4:], "not a single tree"),
+        (make_pipeline(PCA(2), tree()), None, ["rules", *SECTIONS[4:]], "step 'pca'"),
     ],
     ids=["regression", "one leaf", "forest", "pca"],
 )
@@ -80,7 +143,7 @@ def test_other_models(model, measures, expected, phrase):
 def test_failed_fit_on_all_rows():
     with pytest.warns(FitFailedWarning):
         sections, text = read(evaluate(Fragile(), *planted(0, 100), cv=3))
-    assert sections == ["measures"]
+    assert sections == SECTIONS[4:]
     assert "fit on all rows failed" in text
 
 

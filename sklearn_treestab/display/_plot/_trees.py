@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from sklearn_treestab.display._boxes import (
-    RECURRENCE,
-    WHITE,
+    EDITS,
     Box,
+    check_names,
     fold,
     recurrence_boxes,
+    recurrence_key,
+    verdicts_of,
 )
 from sklearn_treestab.display._plot._canvas import (
     GREY,
@@ -38,9 +40,10 @@ from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._rules import rule_table
 from sklearn_treestab.inspection._splits import MIN_ROWS, MIN_SIMILARITY, Recurrence
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._export import rate_texts
+from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils._validation import check_count
 
-_EDITS = {"kept": WHITE, "changed": "#f7ee9c", "removed": "#f2a35e", "added": "#72b4e0"}
 _FONT_SIZE = 9
 _ROOM, _LINE, _PAD, _GAP = 12.5, 1.3, 0.6, 0.8
 _SMALL = 0.88
@@ -48,9 +51,10 @@ _INK, _SOFT_INK = "#16181d", "#33373f"
 
 
 class TreeStabilityDisplay:
-    """The full-data tree, with each split coloured by how often it recurs.
+    """The full-data tree, with each split's verdict and how often it recurs.
 
-    Each leaf shows its prediction, its rows, and its mean best Jaccard match.
+    Each leaf shows its prediction, its rows, its mean best Jaccard match, and its
+    observed rate or mean with a 95% interval.
 
     Parameters
     ----------
@@ -60,6 +64,8 @@ class TreeStabilityDisplay:
         From :func:`split_stability`.
     rules : dict of columns
         From :func:`rule_stability`.
+    significance : dict of columns, default=None
+        From :func:`split_significance`. Without it, the splits have no verdicts.
 
     Attributes
     ----------
@@ -78,8 +84,13 @@ class TreeStabilityDisplay:
     5
     """
 
-    def __init__(self, tree: Tree, splits: Any, rules: Any) -> None:
+    def __init__(
+        self, tree: Tree, splits: Any, rules: Any, *, significance: Any = None
+    ) -> None:
         self.tree, self.splits, self.rules = tree, splits, rules
+        self.significance = significance
+        #: A tree and its nodes as they are worded beside an evaluation's rows.
+        self._worded: dict[Tree, Nodes] = {}
 
     @classmethod
     def from_estimator(
@@ -114,7 +125,10 @@ class TreeStabilityDisplay:
         pyplot()
         resamples = Resamples(evaluation)
         found = Recurrence(resamples, min_similarity, min_rows)
-        display = cls(Tree(found.nodes), found.table, rule_table(resamples, min_rows))
+        tables = found.table, rule_table(resamples, min_rows)
+        tree = Tree(resamples.full_tree)
+        display = cls(tree, *tables, significance=verdicts_of(resamples))
+        display._worded = {tree: found.nodes}
         return display.plot(ax, max_depth=max_depth)
 
     def plot(
@@ -137,8 +151,9 @@ class TreeStabilityDisplay:
         """
         if not isinstance(self.tree, Tree):
             raise TypeError("tree must be a Tree. Pass as_tree(evaluation.estimator_).")
-        boxes = recurrence_boxes(self.tree._nodes, self.splits, self.rules)
-        key = "Split recurs in:", RECURRENCE
+        tables = self.splits, self.rules, self.significance
+        boxes = recurrence_boxes(self._worded.get(self.tree, self.tree._nodes), *tables)
+        key = recurrence_key(self.significance)
         self.ax_ = draw_trees([("", boxes)], key, max_depth, ax)
         self.figure_ = self.ax_.figure
         return self
@@ -146,6 +161,8 @@ class TreeStabilityDisplay:
 
 class TreeDiffDisplay:
     """Two trees side by side, with the edits from the first to the second marked.
+
+    Each leaf shows the observed rate or mean of its training rows, where that is known.
 
     Parameters
     ----------
@@ -234,14 +251,12 @@ class TreeDiffDisplay:
         """
         if not isinstance(self.diff, TreeDiff):
             raise TypeError("diff must be a TreeDiff. Pass the result of tree_diff.")
-        if isinstance(names, str) or len(names) != 2:
-            raise ValueError(f"names must hold two titles; got {names!r}.")
-        script = self.diff._script
+        script, names = self.diff._script, check_names(names)
         trees = [
-            (str(name), _edit_boxes(side, script.edits))
+            (name, _edit_boxes(side, script.edits))
             for name, side in zip(names, (script.a, script.b), strict=True)
         ]
-        key = f"Edit distance {self.diff.distance:.4g}.", _EDITS
+        key = f"Edit distance {self.diff.distance:.4g}.", EDITS
         self.ax_ = draw_trees(trees, key, max_depth, ax)
         self.figure_ = self.ax_.figure
         return self
@@ -260,8 +275,11 @@ def _edit_boxes(side: Side, edits: list[Edit]) -> list[Box]:
             how = "added" if not edit.old else "changed" if edit.new else "removed"
             what = kind_in_words(edit.kind) if how == "changed" else how
             box.details = (f"#{numbers[position]} {what}",)
-            box.fill, box.edited = _EDITS[how], True
+            box.fill, box.edited = EDITS[how], True
         boxes.append(box)
+    leaves = side.nodes.leaves
+    for leaf, rate in zip(leaves, rate_texts(side.nodes, leaves), strict=True):
+        boxes[leaf].details = (rate,) * bool(rate) + boxes[leaf].details
     return boxes
 
 

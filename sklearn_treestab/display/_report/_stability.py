@@ -3,34 +3,63 @@
 from __future__ import annotations
 
 import math
-import os
-import textwrap
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from sklearn_treestab.display._boxes import RECURS_RELIABLY, fold, recurrence_boxes
+import numpy as np
+
+from sklearn_treestab.display._boxes import (
+    RECURS_RELIABLY,
+    UNPROVEN,
+    recurrence_boxes,
+    recurrence_key,
+    verdicts_of,
+)
 from sklearn_treestab.display._report._html import (
-    STYLE,
-    entries,
-    entry,
+    Report,
+    aside,
+    body_of,
+    check_title,
+    colour_key,
     escape,
+    facts,
     meter,
     numbers,
     paragraph,
     rows_of,
     section,
+    table,
     threshold_chart,
     tree_list,
+)
+from sklearn_treestab.display._report._record import (
+    check_search,
+    describe_model,
+    describe_target,
+    mismatch,
+    provenance,
+    search_section,
 )
 from sklearn_treestab.inspection._features import feature_table
 from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
 from sklearn_treestab.inspection._rules import rule_table
 from sklearn_treestab.inspection._splits import Recurrence
 from sklearn_treestab.metrics._registry import MEASURES
-from sklearn_treestab.model_selection._summary import caveats, describe_design, findings
-from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.model_selection._resampling import Run
+from sklearn_treestab.model_selection._summary import (
+    describe_design,
+    describe_resampling,
+    design_caveats,
+    findings,
+    held_out_scores,
+    learner_caveats,
+    model_size,
+    silent_measures,
+)
+from sklearn_treestab.tree._export import write_rates
 from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
+from sklearn_treestab.tree._unwrap import is_search
+from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import (
     format_number,
     interval_text,
@@ -39,19 +68,25 @@ from sklearn_treestab.utils._text import (
     plural,
 )
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+Table = Mapping[str, Any]
+
 #: The measures on which 0 is chance, the preferred one first, and what they compare.
 _AGAINST_CHANCE = {
     "adjusted_region": "group the rows",
+    "adjusted_proximity": "group the rows",
     "adjusted_agreement": "label the rows",
     "feature_stability": "choose features",
 }
-#: These limits keep the page small, whatever the size of the tree.
-_SHOWN, _LISTED = 8, 100
-_TREE_LIMITS = 12, 400, 50
+#: The scores from which models are called very similar, and fairly similar.
+_VERY_SIMILAR, _FAIRLY_SIMILAR = 0.8, 0.5
+#: From this share of the commonest class, accuracy alone would mislead.
+_IMBALANCED = 0.7
+#: From this share of rows with one predicted label, the labels' agreement would.
+_NEARLY_ALL = 0.95
+_LISTED_SURROGATES = 3
 
 
-class StabilityReport:
+class StabilityReport(Report):
     """The page that :func:`stability_report` makes. A notebook shows it as it is.
 
     The constructor is not public.
@@ -68,56 +103,16 @@ class StabilityReport:
     <StabilityReport 'Iris': use save(path) to write it>
     """
 
-    def __init__(self, title: str, body: str) -> None:
-        self._title, self._body = title, body
-
-    def __repr__(self) -> str:
-        return f"<StabilityReport {self._title!r}: use save(path) to write it>"
-
-    def _repr_html_(self) -> str:
-        return f'<div class="treestab"><style>{STYLE}</style>{self._body}</div>'
-
-    def to_html(self) -> str:
-        """Return the page.
-
-        Returns
-        -------
-        html : str
-            A whole document, without scripts or links to other files.
-        """
-        return (
-            '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
-            f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-            '<meta name="viewport" content="width=device-width, initial-scale=1">'
-            f'<link rel="icon" href="data:,"><title>{escape(self._title)}</title>'
-            f"<style>body{{margin:0}}{STYLE}</style></head>"
-            f'<body><main class="treestab">{self._body}</main></body></html>\n'
-        )
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page to a file.
-
-        Parameters
-        ----------
-        path : str or path-like
-            Such as ``"report.html"``. An existing file is replaced.
-        """
-        if not isinstance(path, (str, os.PathLike)):
-            raise TypeError(
-                f"path must be a file name; got {type(path).__name__}. "
-                "For an open file, write to_html() to it."
-            )
-        Path(path).write_text(self.to_html(), encoding="utf-8")
-
 
 def stability_report(
-    evaluation: Any, *, title: str = "Stability report"
+    evaluation: Any, *, title: str = "Stability report", search: Any = None
 ) -> StabilityReport:
-    """Make one self-contained page on how stable a model is, and which parts are.
+    """Make one self-contained page on which parts of a model can be trusted.
 
-    It needs neither matplotlib nor a network. It holds names, labels, thresholds and
-    leaf values, but no rows. Where a model has no single tree that can be read, such as
-    a forest, the page says so and shows the rest.
+    It opens with a verdict and the performance. The tree follows, with each leaf's rate
+    and each split's verdict and recurrence, and it ends with a record of how it was
+    made. It needs neither matplotlib nor a network, and holds no rows. Where a model
+    has no single tree that can be read, the page says so and shows the rest.
 
     Parameters
     ----------
@@ -125,6 +120,9 @@ def stability_report(
         Fitted.
     title : str, default="Stability report"
         The heading of the page.
+    search : estimator, default=None
+        The fitted search that chose the model, such as a ``GridSearchCV``, to list its
+        candidates. If the estimator of ``evaluation`` is a search, that is the default.
 
     Returns
     -------
@@ -143,11 +141,36 @@ def stability_report(
     True
     """
     resamples = Resamples(evaluation)
-    if not isinstance(title, str):
-        raise TypeError(f"title must be a string; got {type(title).__name__}.")
-    run, omissions = resamples.run, []
+    check_title(title)
+    run, summary = resamples.run, evaluation.summary_
+    if search is not None:
+        check_search(search)
+    elif is_search(run.full) and hasattr(run.full, "cv_results_"):
+        search = run.full
+    findings_on_parts, parts = _parts(resamples)
+    verdict = [
+        *findings_on_parts[:1],
+        f"{_stability(summary, run)} {_agreement(summary, resamples)}",
+        _performance(run),
+        *findings_on_parts[1:],
+        *learner_caveats(run),
+    ]
+    if evaluation.overlap_:
+        verdict.append(design_caveats(run)[0])
+    parts.append(_measure_section(summary, run))
+    if search is not None:
+        model = search.best_estimator_ if search is run.full else run.estimator
+        verdict.append(mismatch(search, model))
+        parts.append(search_section(search))
+    parts.append(_record_section(resamples))
+    return StabilityReport(title, body_of(title, verdict, parts))
 
-    def attempt(make: Any) -> Any:
+
+def _parts(resamples: Resamples) -> tuple[list[str], list[str]]:
+    """Return sentences and sections on what is inside the models."""
+    omissions = []
+
+    def attempt(make: Callable[[Resamples], Any]) -> Any:
         try:
             return make(resamples)
         except (NotInspectableError, UnreadableTreeError) as error:
@@ -155,180 +178,224 @@ def stability_report(
             return None
 
     found, rules = attempt(Recurrence), attempt(rule_table)
-    overlap, *notes = caveats(run)
-    lead = [_verdict(evaluation.summary_), _agreement(evaluation.summary_, resamples)]
-    parts = []
-    if rules is not None:
-        if found is not None:
-            parts.append(tree_section(found.nodes, found.table, rules))
-        parts.append(rule_section(rules))
+    sentences, parts = [], [] if rules is None else [_rule_section(rules)]
     if found is not None:
-        lead.append(_recurrence(found.table))
-        parts.append(split_section(found.table))
-        parts.append(feature_section(feature_table(resamples, found)))
-    notes = [*_scores(evaluation, resamples), *findings(run), *notes]
-    parts.append(measure_section(evaluation.summary_, notes))
-    model = textwrap.shorten(repr(run.estimator), 240)
-    opening = [
-        f"<h1>{escape(title)}</h1>",
-        paragraph(f"{model}: {describe_design(run)}", "soft"),
-        '<div class="lead">',
-        *(paragraph(text) for text in (*lead, overlap) if text),
-        "</div>",
-        *(paragraph(f"Parts are left out. {cause}", "soft") for cause in omissions[:1]),
-    ]
-    return StabilityReport(title, "\n".join(opening + parts))
+        verdicts = None if rules is None else attempt(verdicts_of)
+        sentences.append(_split_verdict(found.table, verdicts))
+        if rules is not None:
+            boxes = recurrence_boxes(found.nodes, found.table, rules, verdicts)
+            body = tree_list(boxes) + colour_key(*recurrence_key(verdicts))
+            parts.insert(0, section("The tree", "", body + _tree_advice(resamples)))
+        parts.append(_split_section(found.table, verdicts))
+        parts.append(_feature_section(feature_table(resamples, found)))
+    notes = [paragraph(f"Parts are left out. {why}", "soft") for why in omissions[:1]]
+    return sentences, notes + parts
 
 
-def _verdict(summary: Table) -> str:
+def _split_verdict(splits: Table, verdicts: Table | None) -> str:
+    count, firm = len(splits["node"]), splits["recurrence"] >= RECURS_RELIABLY
+    if not count:
+        return "The tree of all rows has no splits: it predicts the same for every row."
+    start = f"The tree has {plural(count, 'split')}"
+    often = f"in at least {percent(RECURS_RELIABLY)} of the resampled trees"
+    if verdicts is None:
+        return f"{start}, of which {_how_many(firm.sum(), 'recurs', 'recur')} {often}."
+    real = np.isin(splits["node"], verdicts["node"][verdicts["real"]])
+    if not real.any():
+        return f"{start}, and none is shown to be real. Do not rely on its rules."
+    if count == 1:
+        share = percent(splits["recurrence"][0])
+        return f"{start}. It is real, and recurs in {share} of the resampled trees."
+    recur, others = _how_many((real & firm).sum(), "recurs", "recur"), (~real).sum()
+    if not others:
+        every = "both" if count == 2 else "all"
+        return f"{start}, and {every} are real. Of these, {recur} {often}."
+    return (
+        f"{start}, of which {_how_many(real.sum(), 'is', 'are')} real and "
+        f"{_how_many(others, 'is', 'are')} not shown to be. Of the real ones, {recur} "
+        f"{often}."
+    )
+
+
+def _how_many(count: int, one: str, many: str) -> str:
+    return f"{f'{count:,}' if count else 'none'} {many if count > 1 else one}"
+
+
+def _stability(summary: Table, run: Run) -> str:
     rows = {row["measure"]: row for row in rows_of(summary, None)}
-    name = next((name for name in _AGAINST_CHANCE if name in rows), None)
+    usable = rows.keys() - silent_measures(run).keys()
+    name = next((name for name in _AGAINST_CHANCE if name in usable), None)
     if name is None:
         return (
             "None of the measures below is corrected for chance, so they can look good "
             "on pure noise. For a tree, add adjusted_region."
         )
     mean, low, high = (rows[name][key] for key in ("mean", "ci_low", "ci_high"))
-    how = f"in {'very' if round(mean, 2) >= 0.8 else 'fairly'} similar ways"
+    how = f"in {'very' if round(mean, 2) >= _VERY_SIMILAR else 'fairly'} similar ways"
     if low <= 0 or mean <= 0:
         how = "in ways that cannot be told from chance"
-    elif round(mean, 2) < 0.5:
+    elif round(mean, 2) < _FAIRLY_SIMILAR:
         how = "in quite different ways"
-    interval = "" if math.isnan(low) else f" (95% interval {low:.2f} to {high:.2f})"
-    return (
-        f"Models fitted on different samples of the data {_AGAINST_CHANCE[name]} "
-        f"{how}. They score {mean:.2f}{interval}, where 0 is chance and 1 is "
-        "identical."
+    interval = f" (95% interval {low:.2f} to {high:.2f}, for resampling error alone)"
+    text = (
+        f"Models fitted on different samples {_AGAINST_CHANCE[name]} {how}: "
+        f"{model_size(run)} have {name} {mean:.2f}{'' if math.isnan(low) else interval}"
+        ", where 0 is chance and 1 is identical."
     )
+    for row in rows_of(run.full_size or {}):
+        if row["measure"] == name:
+            text += (
+                f" For models of all rows the estimate is {row['estimate']:.2f}, with "
+                f"an empirical range of {row['low']:.2f} to {row['high']:.2f}."
+            )
+    return text
 
 
 def _agreement(summary: Table, resamples: Resamples) -> str:
     means = dict(zip(summary["measure"], summary["mean"], strict=True))
-    if "agreement" not in means:
+    if "agreement" not in means or "agreement" in silent_measures(resamples.run):
         return ""
     if resamples.traits.task == "classification":
+        commonest = (
+            _commonest_share(resamples.full.predict()) if resamples.has_full else 0
+        )
+        if commonest >= _NEARLY_ALL:
+            return (
+                f"The model gives {percent(commonest)} of rows one label, so equal "
+                "labels say little: read its rates."
+            )
         share = percent(means["agreement"])
         return f"On average, two of them give the same label to {share} of rows."
     return f"Their predictions have a concordance of {means['agreement']:.2f}, of 1."
 
 
-def _recurrence(splits: Table) -> str:
-    shares = splits["recurrence"]
-    if not len(shares):
-        return "The tree of all rows has no splits: it predicts the same for every row."
-    firm = int((shares >= RECURS_RELIABLY).sum())
-    return (
-        f"The tree of all rows has {plural(len(shares), 'test')}, of which "
-        f"{firm or 'none'} recur{'s' if firm < 2 else ''} in at least "
-        f"{percent(RECURS_RELIABLY)} of the resampled trees."
+def _performance(run: Run) -> str:
+    scores = held_out_scores(run)
+    if not scores:
+        return "Performance was not measured, and stable is not the same as right."
+    listed = ", ".join(
+        f"{name} {number(values.mean())} (sd {number(values.std())})"
+        for name, values in scores.items()
     )
+    text = f"On held-out rows, {model_size(run)} have {listed}."
+    if "accuracy" in scores and np.shape(run.data.y)[1:] in ((), (1,)):
+        share = _commonest_share(run.data.y)
+        if share >= _IMBALANCED:
+            text += f" Always predicting the commonest class has accuracy {share:.3f}."
+    return text
 
 
-def _scores(evaluation: Any, resamples: Resamples) -> list[str]:
-    scores = [
-        f"{key.removeprefix('split_')} {number(values[resamples.run.alive].mean())}"
-        for key, values in evaluation.cv_results_.items()
-        if key.startswith("split_")
-    ]
-    text = f"Stable is not the same as right. On held-out rows: {', '.join(scores)}."
-    return [text] if scores else []
+def _commonest_share(labels: Any) -> float:
+    counts = np.bincount(encode(check_ids(labels, "y"))[1])
+    return float(counts.max() / counts.sum())
 
 
-Table = Mapping[str, Any]
+def _tree_advice(resamples: Resamples) -> str:
+    what = "rate" if resamples.traits.task == "classification" else "mean"
+    return paragraph(
+        "This is the tree of all rows. A split is real if shuffled targets seldom give "
+        "any split as good: about 1 tree in 20 gets a false “real”. It recurs in a "
+        "resampled tree that divides the same rows in nearly the same way, on any "
+        "feature. Noise can recur, and a real split with a close rival may not. A leaf "
+        f"shows its observed {what} with a 95% interval, which is widened for the "
+        "optimism of training rows."
+        + " Its rows and its match are those of X_eval."
+        * resamples.data.fresh,
+        "soft",
+    )
 
 
 def _surrogates(shares: Mapping[str, float]) -> str:
     named = [f"{name} ({percent(share)})" for name, share in shares.items()]
-    more = f" and {len(named) - 3} more" if len(named) > 3 else ""
-    return escape(f"Surrogates: {', '.join(named[:3])}{more}") if named else ""
-
-
-def tree_section(nodes: Nodes, splits: Table, rules: Table) -> str:
-    """Show the marked-up tree."""
-    return section(
-        "The tree",
-        "This is the tree of all rows. A split recurs in a resampled tree that divides "
-        "the same rows in nearly the same way, on whichever feature. Trust the blue "
-        "ones: a split on pure noise can still recur in over half of the trees, all "
-        "the more if they share training rows. Click a split to open or close it.",
-        tree_list(fold(recurrence_boxes(nodes, splits, rules), *_TREE_LIMITS)),
+    more = len(named) - _LISTED_SURROGATES
+    return escape(
+        ", ".join(named[:_LISTED_SURROGATES]) + f" and {more} more" * (more > 0)
     )
 
 
-def rule_section(rules: Table) -> str:
-    """List the rules."""
-    items, classifies = [], "prediction_holds" in rules
-    for row in rows_of(rules):
+def _rule_section(rules: Table) -> str:
+    classifies, rows = "prediction_holds" in rules, []
+    # Where all leaves have one label, it holds whatever the trees look like.
+    one_label = classifies and len(set(rules["prediction"].tolist())) == 1
+    for row, rate in zip(rows_of(rules), write_rates(rules), strict=False):
         outcome = row["prediction"] if classifies else format_number(row["prediction"])
         start = "Always" if row["rule"] == "always" else f"If {row['rule']} then"
-        facts = [escape(f"{plural(row['n_rows'], 'row')} ({percent(row['support'])})")]
+        match = holds = ""
         if row["n_rows"]:
-            match = row["jaccard"], row["ci_low"], row["ci_high"]
-            facts.append(meter(f"Match {match[0]:.2f}", *match))
-            if classifies:
-                holds = row["prediction_holds"]
-                facts.append(meter(f"Prediction holds: {percent(holds)}", holds))
-            else:
-                facts.append(f"Prediction shifts by {row['prediction_shift']:.3g}")
-        items.append(entry(f"{escape(start)} <b>{escape(outcome)}</b>", facts))
-    ending = (
-        "The prediction holds where a resampled tree gives a row the same label."
-        if classifies
-        else "The shift is the typical gap to what a resampled tree predicts."
-    )
-    return section(
-        "The rules",
+            ends = row["jaccard"], row["ci_low"], row["ci_high"]
+            match = meter(f"{ends[0]:.2f}", *ends)
+            if not classifies:
+                holds = f"{row['prediction_shift']:.3g}"
+            elif not one_label:
+                holds = escape(percent(row["prediction_holds"]))
+        size = escape(f"{row['n_rows']:,} ({percent(row['support'])})")
+        rule = f"{escape(start)} <b>{escape(outcome)}</b>"
+        rows.append([rule, size, escape(rate), match, holds])
+    advice = (
         "The most trustworthy come first. The match is 1 if every resampled tree has a "
-        "leaf with exactly these rows, and near 0 if none has a similar one; the black "
-        f"line is its 95% interval. {ending}",
-        entries(items, _SHOWN, len(rules["rule"]), "rule_stability"),
+        "leaf with exactly these rows, and near 0 if none has a similar one; its line "
+        "shows resampling error alone."
     )
+    if not classifies:
+        advice += " Prediction shifts by the typical gap to a resampled tree's."
+    elif not one_label:
+        advice += " The label holds where a resampled tree gives a row the same one."
+    last = "Label holds" if classifies else "Prediction shifts by"
+    headings = ["Rule", "Rows", "Observed", "Match", last]
+    body = table(headings, rows, total=len(rules["rule"]), source="rule_stability")
+    return section("The rules", advice, body)
 
 
-def split_section(splits: Table) -> str:
-    """List the splits, with the intervals of their thresholds."""
-    items = []
+def _split_section(splits: Table, verdicts: Table | None) -> str:
+    tests = {row["node"]: row for row in rows_of(verdicts or {}, None)}
+    rows = []
     for row in rows_of(splits):
         share = row["recurrence"], row["ci_low"], row["ci_high"]
-        facts = [meter(f"Recurs in {percent(share[0])} of trees", *share)]
-        if not math.isnan(row["cut_low"]):
-            low, high = numbers(row["cut_low"], row["cut_high"])
-            facts.append(f"Threshold between {low} and {high}")
         where = f"where {row['where']}" if row["depth"] else "at the root"
-        heading = (
-            f'<b>{escape(row["test"])}</b> <span class="soft">{escape(where)}</span>'
-        )
-        items.append(entry(heading, [*facts, _surrogates(row["stand_ins"])]))
-    if not items:
+        cells = [f"<b>{escape(row['test'])}</b>{aside(where)}", "", ""]
+        if test := tests.get(row["node"]):
+            cells[1] = "real" if test["real"] else UNPROVEN
+            pvalue, level = test["pvalue"], test["level"]
+            cells[2] = f"{pvalue:.2g} (limit {level:.2g})"
+        cells += [meter(percent(share[0]), *share), "", _surrogates(row["stand_ins"])]
+        if not math.isnan(row["cut_low"]):
+            cells[4] = " to ".join(numbers(row["cut_low"], row["cut_high"]))
+        rows.append(cells)
+    if not rows:
         return ""
+    headings = ["Split", "Verdict", "p-value", "Recurs in", "Threshold", "Surrogates"]
     return section(
         "The splits",
-        "The most recurrent come first. The range of a threshold comes from the trees "
-        "that repeat the split on its own feature. A surrogate is another feature on "
-        "which a tree divides the same rows, so the data barely favours either.",
-        entries(items, _SHOWN, len(splits["test"]), "split_stability"),
+        "The most recurrent come first. A split is real if its p-value is within its "
+        "limit. A threshold's range comes from the trees that repeat the split on its "
+        "own feature. A surrogate is another feature on which a tree divides the same "
+        "rows, so the data barely favours one over the other.",
+        table(headings, rows, total=len(splits["node"]), source="split_stability"),
+        folded=True,
     )
 
 
-def feature_section(usage: Table) -> str:
-    """List the features that any tree splits on."""
+def _feature_section(usage: Table) -> str:
     used = (usage["frequency"] > 0) | usage["in_full"]
-    items = []
+    rows = []
     for row in rows_of({name: column[used] for name, column in usage.items()}):
         share = row["frequency"], row["ci_low"], row["ci_high"]
-        note = "" if row["in_full"] else "not in the tree above"
-        facts = [
-            meter(f"Split on by {percent(share[0])} of trees", *share)
-            + meter(f"Met by {percent(row['reach'])} of rows", row["reach"]),
-            threshold_chart(row),
-            _surrogates(row["stand_ins"]),
-        ]
-        heading = f'<b>{escape(row["feature"])}</b> <span class="soft">{note}</span>'
-        items.append(entry(heading, facts))
-    body = entries(items, _SHOWN, used.sum(), "feature_usage")
-    if not used.all():
+        note = "" if row["in_full"] else aside("not in the tree above")
+        rows.append(
+            [
+                f"<b>{escape(row['feature'])}</b>{note}",
+                meter(percent(share[0]), *share),
+                meter(percent(row["reach"]), row["reach"]),
+                threshold_chart(row),
+                _surrogates(row["stand_ins"]),
+            ]
+        )
+    headings = ["Feature", "Trees that use it", "Rows that meet it", "Thresholds"]
+    total, unused = int(used.sum()), int((~used).sum())
+    body = table([*headings, "Surrogates"], rows, total=total, source="feature_usage")
+    if unused:
         body += paragraph(
-            f"Number of features that no tree splits on: {(~used).sum():,}.", "soft"
+            f"No tree splits on {plural(unused, 'more feature')}.", "soft"
         )
     return section(
         "The features",
@@ -337,28 +404,39 @@ def feature_section(usage: Table) -> str:
         "rows that they divide, and orange marks are those of the tree above. One "
         "narrow peak means a firm threshold.",
         body,
+        folded=True,
     )
 
 
-def measure_section(summary: Table, notes: list[str]) -> str:
-    """List the measures, and the notes that qualify them."""
-    items = []
+def _measure_section(summary: Table, run: Run) -> str:
+    silent, rows = silent_measures(run), []
     for row in rows_of(summary, None):
-        measure, mean = MEASURES[row["measure"]], f"Mean <b>{number(row['mean'])}</b>"
-        if not math.isnan(row["ci_low"]):
-            mean += f" ({interval_text(row['ci_low'], row['ci_high'])})"
-        facts = [mean]
-        if not measure.of_set:
-            facts.append(f"Pairs from {number(row['min'])} to {number(row['max'])}")
-        if not math.isnan(row["to_full"]):
-            facts.append(f"Against the full model: {number(row['to_full'])}")
+        measure = MEASURES[row["measure"]]
+        if measure.name in silent:
+            continue
         better = "Higher" if measure.greater_is_better else "Lower"
-        meaning = escape(f"{measure.meaning}. {better} is more stable.")
-        heading = f'<b>{measure.name}</b> <span class="soft">{meaning}</span>'
-        items.append(entry(heading, facts))
-    return section(
-        "The measures",
-        "Each compares the resampled models with each other, with a 95% interval in "
-        "brackets.",
-        "".join(items) + "".join(paragraph(note, "soft") for note in notes),
-    )
+        meaning = aside(f"{measure.meaning}. {better} is more stable.")
+        cells = [
+            f"<b>{measure.name}</b>{meaning}",
+            number(row["mean"]),
+            interval_text(row["ci_low"], row["ci_high"]),
+            interval_text(row["min"], row["max"]),
+            number(row["to_full"]),
+        ]
+        rows.append(cells)
+    headings = ["Measure", "Mean", "95% interval", "Pairs", "To the model of all rows"]
+    notes = [*findings(run), *(f"{k} is left out: {why}." for k, why in silent.items())]
+    body = table(headings, rows) + paragraph(" ".join(notes), "soft")
+    return section("The measures", " ".join(design_caveats(run)), body)
+
+
+def _record_section(resamples: Resamples) -> str:
+    run, data, fitted = resamples.run, resamples.data, resamples.has_full
+    model = run.full if fitted else run.estimator
+    items = describe_model(model, fitted=fitted)
+    if data.y is not None and resamples.traits.task:
+        classifies = resamples.traits.task == "classification"
+        items.append(("Target", describe_target(data.y, classifies, data.weights)))
+    items.append(("Design", f"{describe_design(run)} {describe_resampling(run)}"))
+    items += provenance(model, fitted=fitted)
+    return section("The record", "", facts(items))

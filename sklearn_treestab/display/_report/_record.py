@@ -1,0 +1,200 @@
+"""What a page was made from: the model, its target, its search, versions and date."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from sklearn_treestab.display._report._html import (
+    LISTED_ROWS,
+    escape,
+    section,
+    table,
+)
+from sklearn_treestab.model_selection import MostStableWithin
+from sklearn_treestab.model_selection._scorer import marks_constant
+from sklearn_treestab.model_selection._selection import settings_of, split_scores
+from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import plain
+from sklearn_treestab.utils._estimators import score_name
+from sklearn_treestab.utils._labels import check_ids, encode
+from sklearn_treestab.utils._text import number, plural
+
+_LISTED_CLASSES = 12
+#: A wrapper's parameters that have no bearing on the model.
+_PLUMBING = ("error_score", "n_jobs", "pre_dispatch", "return_train_score", "verbose")
+_DISTRIBUTIONS = {"sklearn": "scikit-learn", "sklearn_treestab": "sklearn-treestab"}
+
+
+def describe_model(model: Any, *, fitted: bool = True) -> list[tuple[str, str]]:
+    """Name a model's final estimator with every parameter, and what is around it."""
+    parts = unwrap(model, fitted=fitted)
+    if isinstance(parts.core, Tree):
+        learner = dict(parts.core._nodes.learner)
+        if not learner:
+            return [("Estimator", "A stored tree, which does not record its learner")]
+        return [
+            ("Estimator", f"A stored {_call(learner.pop('name', 'tree'), learner)}")
+        ]
+    core = parts.core
+    # LightGBM's and XGBoost's own boosters are not estimators.
+    params = core.get_params(deep=False) if hasattr(core, "get_params") else {}
+    items = [("Estimator", _call(type(core).__name__, params))]
+    items += [(f"Step {name}", _value(step)) for name, step in parts.steps]
+    items += [("Target step", _value(step)) for step in parts.target_steps]
+    if wrappers := [
+        _call(type(wrapper).__name__, _own_settings(wrapper))
+        for wrapper in parts.wrappers[::-1]
+        if not hasattr(wrapper, "steps")
+    ]:
+        items.append(("Inside", "; ".join(wrappers)))
+    return items
+
+
+def _own_settings(wrapper: Any) -> dict[str, Any]:
+    """Return a wrapper's parameters but its model, and any threshold that it tuned."""
+    settings = {
+        key: value
+        for key, value in wrapper.get_params(deep=False).items()
+        if value is not None and not hasattr(value, "fit") and key not in _PLUMBING
+    }
+    if "best_threshold_" in vars(wrapper):
+        settings["best_threshold_"] = wrapper.best_threshold_
+    return settings
+
+
+def _call(name: str, params: Mapping[str, Any]) -> str:
+    return f"{name}({', '.join(f'{k}={_value(v)}' for k, v in params.items())})"
+
+
+def _value(value: Any) -> str:
+    """Write a parameter on one line, whole, and without addresses in memory."""
+    text = repr(plain(value))
+    if isinstance(value, BaseEstimator):
+        text = BaseEstimator.__repr__(value, N_CHAR_MAX=10**6)
+    return re.sub(r"\s*\n\s*", " ", re.sub(r" at 0x\w+", "", text))
+
+
+def describe_target(y: Any, classifies: bool, weights: Array | None) -> str:
+    """Give a target's name and size, and its balance or its spread."""
+    name = getattr(y, "name", None)
+    start = f"{name}, " if isinstance(name, str) and name else ""
+    if np.shape(y)[1:] not in ((), (1,)):
+        return f"{np.shape(y)[1]} targets of {plural(np.shape(y)[0], 'row')}"
+    values = check_ids(y, "y")
+    start += plural(len(values), "row")
+    if weights is not None and np.ptp(weights):
+        start += ", weighted"
+    if not classifies:
+        values = values.astype(np.float64)
+        mean = np.average(values, weights=weights)
+        spread = np.sqrt(np.average((values - mean) ** 2, weights=weights))
+        return f"{start}: mean {mean:.6g}, standard deviation {spread:.4g}"
+    labels, codes = encode(values)
+    counts, mass = np.bincount(codes), np.bincount(codes, weights)
+    listed = [
+        f"{plain(labels.astype(values.dtype)[k])} {mass[k] / mass.sum():.1%} "
+        f"({counts[k]:,})"
+        for k in np.argsort(-mass, kind="stable")[:_LISTED_CLASSES]
+    ]
+    if len(labels) > len(listed):
+        listed.append(f"and {len(labels) - len(listed):,} more")
+    return f"{start}: {', '.join(listed)}"
+
+
+def provenance(*models: Any, fitted: bool = True) -> list[tuple[str, str]]:
+    """Name the date, and the versions of our libraries and of those of ``models``."""
+    libraries = ["sklearn_treestab", "sklearn", "numpy", "scipy"]
+    for model in models:
+        core = unwrap(model, fitted=fitted).core
+        libraries.append(type(core).__module__.partition(".")[0])
+    versions = [
+        f"{_DISTRIBUTIONS.get(name, name)} {version}"
+        for name in dict.fromkeys(libraries)
+        if (version := getattr(import_module(name), "__version__", None))
+    ]
+    return [
+        ("Versions", ", ".join([*versions, f"Python {platform.python_version()}"])),
+        ("Written", f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC"),
+    ]
+
+
+def check_search(search: Any) -> None:
+    """Refuse anything but a search that has been fitted."""
+    if not hasattr(search, "cv_results_") or "params" not in search.cv_results_:
+        raise TypeError(
+            f"search must be a fitted search, such as GridSearchCV(...).fit(X, y); got "
+            f"{'an unfitted ' * hasattr(search, 'refit')}{type(search).__name__}."
+        )
+
+
+def search_section(search: Any) -> str:
+    """List a search's candidates: its choice, then the others from the best down."""
+    results, chosen = search.cv_results_, getattr(search, "best_index_", None)
+    keys = [
+        key.removeprefix("mean_test_")
+        for key in results
+        if key.startswith("mean_test_")
+    ]
+    first = search.refit if isinstance(search.refit, str) else keys[0]
+    ranked = np.argsort(-np.asarray(results[f"mean_test_{first}"]), kind="stable")
+    order = sorted(ranked.tolist(), key=lambda place: place != chosen)
+    rows = []
+    for place in order[:LISTED_ROWS]:
+        params = escape(settings_of(results, place) or "no parameters")
+        rows.append([f"<b>{params}</b> (chosen)" if place == chosen else params])
+        for key in keys:
+            mean, std = (
+                results[f"{kind}_test_{key}"][place] for kind in ("mean", "std")
+            )
+            cell = "failed" if np.isnan(mean) else f"{number(mean)} ± {std:.3f}"
+            own = split_scores(results, key)[:, place]
+            rows[-1].append("constant model" if marks_constant(own).all() else cell)
+    headings = ["Candidate", *(_score_name(search, key) for key in keys)]
+    advice = (
+        f"{type(search).__name__} tried {plural(len(order), 'candidate')} on "
+        f"{plural(search.n_splits_, 'split')} (cv={_value(search.cv)}), with "
+        f"refit={search.refit!r}. Each score has its standard deviation over the "
+        "splits. The chosen candidate's score is optimistic, since it was chosen on it."
+    )
+    if isinstance(search.refit, MostStableWithin):
+        advice += " " + search.refit.summary(results).partition("\n\n")[0]
+    body = table(headings, rows, total=len(order), source="cv_results_")
+    return section("The search", advice, body)
+
+
+def _score_name(search: Any, key: str) -> str:
+    """Name a search's score by what it measures, and by its key if that says more."""
+    scoring = search.scoring
+    if isinstance(scoring, Mapping):
+        own = scoring[key]
+        return f"{key} ({own})" if isinstance(own, str) and own != key else key
+    return score_name(search.estimator, scoring) if key == "score" else key
+
+
+def mismatch(search: Any, model: Any) -> str:
+    """Name the parameters in which ``model`` departs from a search's choice."""
+    if not hasattr(search, "best_params_"):
+        return ""
+    own = {key.split("__")[-1]: value for key, value in model.get_params().items()}
+    own |= model.get_params()
+    differing = [
+        f"{key} is {_value(own[name])}, not {_value(value)}"
+        for key, value in search.best_params_.items()
+        for name in [key if key in own else key.split("__")[-1]]
+        if name in own
+        and not hasattr(value, "fit")
+        and _value(own[name]) != _value(value)
+    ]
+    if not differing:
+        return ""
+    return f"This page's model is not the search's choice: {'; '.join(differing)}."
