@@ -94,8 +94,7 @@ class _RegionTransformer(TransformerMixin, Wrapper):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # Parameters that an earlier release lacked take their defaults.
-        state = vars(type(self)(state["estimator"])) | state
+        state = dict(state)
         if "_catalogue" in state:
             state["_catalogue"] = Catalogue.of_release_0_1(state["_catalogue"])
         elif "_trees" in state:
@@ -306,6 +305,9 @@ class RegionEncoder(_RegionTransformer):
         self.sparse_output = sparse_output
         self.names = names
         self.merge_duplicates = merge_duplicates
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({"names": "rule", "merge_duplicates": False} | state)
 
     #: With merged rules: the leaf of each column, and how many leaves it stands for.
     _merged: tuple[Array, Array] | None = None

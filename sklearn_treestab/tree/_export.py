@@ -92,7 +92,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     """Prepare a tree to be printed beside the rows of some tables, or :class:`Rows`.
 
     Its conditions then mention missing values and unseen categories only where the
-    rows have them, and a threshold gets all its digits where a row needs them.
+    rows have them, and a threshold gets more digits where a row needs them.
     """
     samples = [one if isinstance(one, Rows) else Rows(one) for one in tables]
     if nodes.exceptions:
@@ -103,8 +103,10 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     for node, groups in nodes.branches.items():
         listed.setdefault(int(nodes.feature[node]), set()).update(*groups)
     numeric = nodes.splits[~np.isnan(nodes.threshold[nodes.splits])]
+    with_thresholds = set(nodes.feature[numeric].tolist())
     resolution, with_missing = nodes.resolution.copy(), set()
     seen: dict[int, frozenset[Any]] = dict.fromkeys(listed, frozenset())
+    numbers: dict[int, list[Array]] = {}
     for rows in samples:
         positions = locate_columns(nodes, rows.table, features)
         for feature, position in zip(features, positions, strict=True):
@@ -119,9 +121,15 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
                     del seen[feature]
                 else:
                     seen[feature] |= {known[int(k)] for k in found[~np.isnan(found)]}
-            if len(splits := numeric[nodes.feature[numeric] == feature]):
-                values = rows.numbers(position, name)
-                resolution[_too_short(nodes, splits, values, style)] = 0.0
+            if feature in with_thresholds:
+                numbers.setdefault(feature, []).append(rows.numbers(position, name))
+    for feature, parts in numbers.items():
+        values = np.sort(np.concatenate(parts)) if parts[1:] else parts[0]
+        splits = numeric[nodes.feature[numeric] == feature]
+        for split in _too_short(nodes, splits, values, style):
+            place = np.searchsorted(values, nodes.bound[split])
+            nearest = values[max(place - 1, 0) : place + 1]
+            resolution[split] = np.abs(nearest - nodes.bound[split]).min()
     changes = {
         "resolution": resolution,
         "features_with_missing": frozenset(with_missing),
@@ -231,8 +239,12 @@ def _describe(
 
 
 def _covers_the_rows(nodes: Nodes, feature: int, categories: Iterable[Any]) -> bool:
+    """Say whether no row can have another category than these."""
+    known = set(categories)
+    if len(known) == 2 and all(isinstance(one, (bool, np.bool_)) for one in known):
+        return True
     seen = nodes.seen.get(feature) if isinstance(nodes, Worded) else None
-    return seen is not None and seen <= set(categories)
+    return seen is not None and seen <= known
 
 
 def _rounded_splits(nodes: Nodes) -> frozenset[int]:
