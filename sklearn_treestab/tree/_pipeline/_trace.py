@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -109,13 +109,17 @@ def in_ensemble_columns(nodes: Nodes, ensemble: Any, columns: Array | None) -> N
         feature_names=names,
         named=named,
         features_with_missing=frozenset(map(places.item, nodes.features_with_missing)),
-        # A member gets one array, whose type all of the ensemble's columns decide.
-        exceptions={
-            node: {key: own[key] for key in own if key != "columns" or columns is None}
-            for node, own in nodes.exceptions.items()
-        },
     )
+    if columns is not None:
+        stacked = {at: _in_one_array(own) for at, own in nodes.exceptions.items()}
+        moved = replace(moved, exceptions=stacked)
     return with_constraints(moved, nodes, places.item)
+
+
+def _in_one_array(own: Mapping[str, Any]) -> dict[str, Any]:
+    """Let all columns decide the form: bagging hands its members parts of one array."""
+    kept = {key: own[key] for key in own if key not in ("columns", "apart")}
+    return kept | {"keeps_type": True} if "forms" in own else kept
 
 
 def with_constraints(
