@@ -9,6 +9,7 @@ that docs/json-format.md lists. :func:`for_rows` picks what holds for the rows a
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from sklearn.utils import check_array
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils._dataframes import (
     Factor,
+    column,
     columns_with_missing,
     is_frame,
     is_missing,
@@ -69,6 +71,17 @@ def in_form(exceptions: Mapping[str, Any], form: Form) -> dict[str, Any]:
     return {**exceptions, **forms.get(PLAIN.key, {}), **forms.get(form.key, {})}
 
 
+def forms_within(X: Any) -> tuple[Form, ...]:
+    """List the other forms that some of these rows' columns could take together."""
+    if sparse.issparse(X):
+        return OTHER_FORMS
+    types = getattr(X, "dtypes", None) if is_frame(X) else [getattr(X, "dtype", "")]
+    is_narrow = types is None or any(
+        re.search("16|32|8", str(one)) for one in set(types)
+    )
+    return OTHER_FORMS[:2] if is_narrow else OTHER_FORMS[1:2]
+
+
 def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
     """Return the tree whose own arrays say where the rows of ``table`` go."""
     rows = _Rows(table, locate)
@@ -81,9 +94,11 @@ def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
         name = nodes.feature_names[feature]
         own = given
         if "forms" in given:
-            is_apart = "apart" in given and hasattr(table, "iloc")
-            pool = (feature,) if is_apart else tuple(given.get("columns", ()))
-            own = in_form(given, rows.form(pool, is_apart or "keeps_type" in given))
+            if "apart" in given and hasattr(table, "iloc"):
+                form = rows.own_form(feature)
+            else:
+                form = rows.form(tuple(given.get("columns", ())), "keeps_type" in given)
+            own = in_form(given, form)
             if "refused" in own:
                 message = f"Column {name!r} cannot be read in rows like those of X."
                 raise NoRouteError(f"{message} {own['refused']}", node)
@@ -92,7 +107,9 @@ def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
                 arrays["sentinel"][node] = (
                     math.nan if own["sentinel"] is None else own["sentinel"]
                 )
-            exceptions[node] = given | {key: own[key] for key in _BY_FORM if key in own}
+            exceptions[node] = dict(given) | {
+                key: own[key] for key in _BY_FORM if key in own
+            }
         if "nan" in own:
             arrays["missing"][node] = _missing_branch(
                 own, rows.missing_kinds(feature), name, node
@@ -138,7 +155,7 @@ class _Rows:
 
     def __init__(self, table: Any, locate: Locate) -> None:
         self.table, self.locate = table, locate
-        self.form = cache(self._form)
+        self.form, self.own_form = cache(self._form), cache(self._own_form)
         self.missing_kinds = cache(self._missing_kinds)
         self.holds_categories = cache(self._holds_categories)
 
@@ -156,6 +173,9 @@ class _Rows:
             if array.dtype.kind not in "iu" or not self._any_missing(features):
                 return _form_of_array(array)
         return PLAIN
+
+    def _own_form(self, feature: int) -> Form:
+        return _form_of_array(column(self.table, self.locate([feature])[0]))
 
     def _any_missing(self, features: tuple[int, ...]) -> bool:
         table = self.table

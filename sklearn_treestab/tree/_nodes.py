@@ -393,7 +393,7 @@ def float32_bounds(threshold: Array) -> tuple[Array, Array]:
 def float32_range(number: float) -> tuple[float, float]:
     """Return the least and the greatest float64 with the same float32 as ``number``."""
     with np.errstate(over="ignore"):
-        single = np.float32([-number, number]).astype(np.float64)
+        single = np.array([-number, number], np.float32).astype(np.float64)
     low, high = float32_bounds(single)[0].tolist()
     return -low, high
 

@@ -14,7 +14,12 @@ from sklearn.ensemble import StackingClassifier, StackingRegressor
 
 from sklearn_treestab.tree._check import reconcile
 from sklearn_treestab.tree._decisions import DECISION_WRAPPERS, with_decisions
-from sklearn_treestab.tree._exceptions import NoRouteError
+from sklearn_treestab.tree._exceptions import (
+    OTHER_FORMS,
+    Form,
+    NoRouteError,
+    forms_within,
+)
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._pipeline._rewrite import step_name
 from sklearn_treestab.tree._pipeline._trace import (
@@ -136,7 +141,10 @@ class ModelView:
         """
         key = splits_only, every_row
         if key not in self._checked:
-            nodes = self._in_user_terms(self._before_steps(splits_only), splits_only)
+            # A tree that serves only these rows need not be traced for other types.
+            forms = OTHER_FORMS if every_row or self.X is None else forms_within(self.X)
+            nodes = self._before_steps(splits_only)
+            nodes = self._in_user_terms(nodes, splits_only, forms)
             nodes = self._check(nodes, self._host.parts.steps, every_row)
             if self.X is not None and not splits_only:
                 self._check_predictions(nodes)
@@ -322,7 +330,9 @@ class ModelView:
             names = [f"output{k}" for k in range(len(nodes.feature_names))]
         return nodes if names is None else replace(nodes, feature_names=tuple(names))
 
-    def _in_user_terms(self, nodes: Nodes, splits_only: bool) -> Nodes:
+    def _in_user_terms(
+        self, nodes: Nodes, splits_only: bool, forms: tuple[Form, ...]
+    ) -> Nodes:
         if not self.parts.counts_its_rows:
             nodes = replace(nodes, **_NO_COUNTS)
         if not splits_only and self.parts.target_steps:
@@ -331,7 +341,7 @@ class ModelView:
         # A rule must say that 0 goes with the missing values, if it does in these rows.
         skips_zeros = nodes.sparse_missing and np.isnan(nodes.sentinel).all()
         if self.parts.steps or (skips_zeros and sparse.issparse(self.X)):
-            return trace_back(nodes, self.parts.steps)
+            return trace_back(nodes, self.parts.steps, forms)
         return nodes
 
 
@@ -379,16 +389,18 @@ class _MemberView(ModelView):
         nodes = super()._before_steps(splits_only)
         if isinstance(self.model, Tree):  # the reader has already named its columns
             return nodes
-        nodes = super()._in_user_terms(nodes, splits_only)
+        nodes = super()._in_user_terms(nodes, splits_only, OTHER_FORMS)
         if nodes.classes is not None and not splits_only:
             nodes = replace(nodes, classes=np.array(self._decode(nodes.classes)))
         # A member saw its own sample of the rows, under weights of the ensemble's.
         nodes = replace(nodes, **_NO_COUNTS)
         return in_ensemble_columns(nodes, self.owner.parts.core, self.member.columns)
 
-    def _in_user_terms(self, nodes: Nodes, splits_only: bool) -> Nodes:
+    def _in_user_terms(
+        self, nodes: Nodes, splits_only: bool, forms: tuple[Form, ...]
+    ) -> Nodes:
         keeps_values = splits_only or not self.member.predicts_target
-        return self.owner._in_user_terms(nodes, keeps_values)
+        return self.owner._in_user_terms(nodes, keeps_values, forms)
 
     def _decode(self, outputs: Array) -> Array:
         """Put the member's outputs in the labels or the units of the user."""

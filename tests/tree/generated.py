@@ -266,7 +266,12 @@ def make(seed, n_tables):
 
 
 #: What may be refused although the model is not odd, since no tree can say it.
-REFUSALS = ("a whole range of its inputs", "two numbers stand for", "None from NaN")
+REFUSALS = (
+    "a whole range of its inputs",
+    "two numbers stand for",
+    "None from NaN",
+    "An indicator of",
+)
 
 
 def check(seed, n_tables=8):

@@ -176,6 +176,14 @@ def test_lightgbm_rounds_arrays_of_integers():
     assert_follows(model, between * 1.0)
 
 
+def test_lightgbm_leaves_are_those_of_its_wrapper():
+    X = 1235.2 + 0.35 * np.arange(120.0)[:, None]
+    model = light(num_leaves=60).fit(X[::2], np.arange(60))
+    own = model.predict(X.astype(object), pred_leaf=True)
+    assert (own != model.booster_.predict(X.astype(object), pred_leaf=True)).any()
+    assert np.array_equal(leaf_ids(model, X.astype(object)), own)
+
+
 def test_lightgbm_categories_stay_with_their_column():
     X = pd.DataFrame({"size": pd.Categorical(np.repeat([*"SMLX"], 30)), "shop": CODES})
     model = light(min_split_gain=1).fit(X, Y, categorical_feature=["shop"])

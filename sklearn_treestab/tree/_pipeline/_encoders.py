@@ -180,7 +180,7 @@ def _send_marker(name: str, step: Any, split: Split, branch: int, form: Form) ->
         split.has_missing = branch != NO_ROUTE
     elif split.branches is None and not isinstance(marker, str):
         low = high = value = float(marker)
-        if form.dtype == "float32" and (np.float32([value]) == step.missing_values)[0]:
+        if form.dtype == "float32" and np.full(1, value, "f4") == step.missing_values:
             low, high = float32_range(value)
         others = [mark for mark in split.marks if mark.value != value]
         split.marks = [Mark(value, low, high, branch), *others]

@@ -34,7 +34,10 @@ _SCALERS = (
 _CURVES = (preprocessing.QuantileTransformer, preprocessing.PowerTransformer)
 _STAIRS = (preprocessing.Binarizer, preprocessing.KBinsDiscretizer)
 #: For each precision, the integer of the same size, and an input beyond all data.
-_SEARCHED = {"float64": (np.int64, 2.0**512), "float32": (np.int32, 2.0**100)}
+_SEARCHED: dict[str, tuple[Any, float]] = {
+    "float64": (np.int64, 2.0**512),
+    "float32": (np.int32, 2.0**100),
+}
 #: A search tries about so many values at once, since each call of a step is slow.
 _TRIED_AT_ONCE = 2**11
 #: A range of inputs counts as one number up to this width, relative to its size.
@@ -82,6 +85,11 @@ def through_monotone(name: str, step: Any, splits: list[Split], form: Form) -> N
             )  # their edges are exact
         if form.is_sparse and type(step) is preprocessing.QuantileTransformer:
             split.marks.append(Mark(0.0, 0.0, 0.0, split.branch_of(0.0), True))
+        if form.is_sparse and type(step) is preprocessing.Binarizer:
+            # It drops the zeros that it makes, beside those that were never stored.
+            split.marks += [
+                m._replace(is_absence=False) for m in split.marks if m.is_absence
+            ]
         keeps_type = is_function or type(step) is preprocessing.Binarizer
         split.enters(step.n_features_in_, keeps_type=keeps_type, apart=is_function)
     carry_back(name, step, _forward_map(step, form), splits, form)
@@ -180,7 +188,7 @@ def carry_back(
 
 
 def _stored_marks(split: Split) -> list[Mark]:
-    return [mark for mark in split.telling_marks() if not mark.is_absence]
+    return split.marks and [m for m in split.telling_marks() if not m.is_absence]
 
 
 def _limits(split: Split, blurred: bool) -> list[float]:

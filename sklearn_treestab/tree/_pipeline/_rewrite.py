@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sklearn_treestab.tree._exceptions import PLAIN, Form, in_form
-from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes, float32_bounds
+from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
 from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_category, is_missing
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class Mark(NamedTuple):
@@ -67,7 +69,12 @@ class Split:
             return self.none if value is None else self.missing
         if self.branches is not None:
             category = as_category(value)
-            found = (i for i, group in enumerate(self.branches) if category in group)
+            groups: Any = self.branches
+            if isinstance(category, float) and abs(category) >= 2**53:  # it was rounded
+                groups = [
+                    [float(c) for c in g if not isinstance(c, str)] for g in groups
+                ]
+            found = (i for i, group in enumerate(groups) if category in group)
             return next(found, self.unseen)
         number = float(value)
         for mark in self.marks:
@@ -137,7 +144,7 @@ def untraceable(name: str, step: Any, cause: str = "") -> UnreadableTreeError:
 
 def split_at(nodes: Nodes, node: int, form: Form) -> Split:
     """Copy out one split, as it reads rows of one form."""
-    own = in_form(nodes.exceptions.get(node, {}), form)
+    own = in_form(nodes.exceptions[node], form) if node in nodes.exceptions else {}
     missing, feature = int(nodes.missing[node]), int(nodes.feature[node])
     marks = []
     if nodes.sparse_missing and form.is_sparse and "sentinel" not in own:
@@ -236,7 +243,9 @@ def _exceptions(
     forms: dict[str, dict[str, Any]] = {}
     for form, variant in variants.items():
         changes: dict[str, Any] = {"refused": variant}
-        if isinstance(variant, Split):
+        if isinstance(variant, Split) and variant.unseen != split.unseen:
+            changes = {"refused": "An indicator of missing values is read otherwise."}
+        elif isinstance(variant, Split):
             changes = {k: v for k, v in _routing(variant).items() if v != plain[k]}
             if form.dtype == "float32" and _same_in_float32(variant.bound, split.bound):
                 changes.pop("bound", None)
@@ -262,5 +271,11 @@ def _exceptions(
 
 
 def _same_in_float32(one: float, other: float) -> bool:
-    bounds, _ = float32_bounds(np.array([one, other]))
-    return bool(bounds[0] == bounds[1])
+    """Say whether two bounds have the same float32 numbers at or below them."""
+    low, high = sorted((one, other))
+    if not -_LARGEST_FLOAT32 < low <= high < _LARGEST_FLOAT32:
+        return low == high
+    nearest = np.float32(high)
+    if float(nearest) > high:
+        nearest = np.nextafter(nearest, np.float32(-np.inf))
+    return float(nearest) <= low

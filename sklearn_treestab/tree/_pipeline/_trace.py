@@ -45,13 +45,18 @@ class _NeedsDenseRows(Exception):
     """A step refuses a sparse matrix, so that form of rows never reaches the tree."""
 
 
-def trace_back(nodes: Nodes, steps: Steps) -> Nodes:
-    """Return the tree that routes raw rows as ``steps`` and ``nodes`` do together."""
+def trace_back(
+    nodes: Nodes, steps: Steps, forms: tuple[Form, ...] = OTHER_FORMS
+) -> Nodes:
+    """Return the tree that routes raw rows as ``steps`` and ``nodes`` do together.
+
+    It is right for dense float64 rows, and for the other ``forms``.
+    """
     splits = _traced(nodes, nodes.splits.tolist(), steps, PLAIN)
-    numeric = nodes.splits[[split.branches is None for split in splits]].tolist()
+    numeric = nodes.splits[[s.branches is None or s.is_flag for s in splits]].tolist()
     variants: dict[Form, dict[int, Split | str]] = {}
     sparse_missing = nodes.sparse_missing
-    for form in OTHER_FORMS:
+    for form in forms:
         if form.dtype == "integer" and not nodes.exceptions:
             continue  # only a booster's own exceptions tell integers from floats
         try:
@@ -254,7 +259,11 @@ def _through_parts(
 ) -> None:
     groups = [[split for split in splits if split.column in part[3]] for part in parts]
     makes_sparse = _form_of_stack(step, form).is_sparse
-    stacked = np.concatenate([inputs for _, _, inputs, outputs in parts if outputs])
+    # An encoder's output has its own type, whatever that of its input.
+    stacked = np.concatenate(
+        [inputs for _, one, inputs, outputs in parts if outputs and _passes_type(one)]
+        or [np.arange(step.n_features_in_)]
+    )
     for (part, transformer, inputs, outputs), group in zip(parts, groups, strict=True):
         if not group:
             continue
@@ -275,6 +284,11 @@ def _through_parts(
         _renumber(group, inputs)
         for split, pool in zip(group, pools, strict=True):
             split.pool = pool if split.pool is None else inputs[split.pool]
+
+
+def _passes_type(step: Any) -> bool:
+    steps = (("", step),)
+    return _form_after(steps, PLAIN) != _form_after(steps, Form("float32"))
 
 
 def _times(factor: float) -> Any:

@@ -55,7 +55,8 @@ class LightGBMReader(Reader):
 
     def leaves(self, model: Any, X: Any) -> Array:
         self.check_columns(model, X)
-        return _booster(model).predict(X, pred_leaf=True).reshape(n_rows(X), -1)
+        # A wrapper converts the rows before its booster does, so it must be asked.
+        return model.predict(X, pred_leaf=True).reshape(n_rows(X), -1)
 
     def members(self, model: Any, X: Any) -> list[Member]:
         booster = _booster(model)
@@ -203,7 +204,8 @@ def _subset(node: dict[str, Any], known: list[Any] | None) -> _Split:
 
 def _threshold(node: dict[str, Any], known: list[Any] | None) -> _Split:
     threshold = node["threshold"] if node["threshold"] < _INFINITE else math.inf
-    missing, own = int(not node["default_left"]), {}
+    missing = int(not node["default_left"])
+    own: dict[str, Any] = {}
     zero_is_missing = node["missing_type"] == "Zero"
     if node["missing_type"] == "None":  # it then reads NaN as 0
         missing = int(threshold < 0)

@@ -148,7 +148,7 @@ def _settings(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
     return settings
 
 
-def _counts(model: Any, nodes: Nodes, outputs: Array) -> dict[str, Array]:
+def _counts(model: Any, nodes: Nodes, outputs: Array) -> dict[str, Any]:
     """Return what a tree truly holds of its rows.
 
     Weights leave no record of their spread or of whether they were a class's, and
