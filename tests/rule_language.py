@@ -10,6 +10,7 @@ import pandas as pd
 
 NUMBER = r"-?(?:inf|\d+(?:\.\d+)?(?:e[-+]\d+)?)"
 STRING = r'"(?:[^"\\]|\\.)*"'
+TIME = r"\d{4}-\d\d-\d\d(?: [\d:.]+)?(?![^ )])"
 COMPARE = {"<=": operator.le, "<": operator.lt, ">": operator.gt, ">=": operator.ge}
 _LAST_TABLE = []
 
@@ -91,7 +92,7 @@ class _Reader:
             return np.asarray(values, dtype=np.float64).astype(self.precision)
 
     def condition(self):
-        low = self.take(f"({NUMBER}) (<=?) ")
+        low = self.take(f"({TIME}|{NUMBER}) (<=?) ")
         name = self.column()
         column, known = self.table.values[name], self.table.known[name]
         states = {"is missing": ~known, "is not missing": known}
@@ -101,6 +102,10 @@ class _Reader:
         }
         if match := self.take(f" ({'|'.join(states)})"):
             return states[match[1]]
+        if match := self.take(f" (<=|>) ({TIME})"):
+            times = self.table.frame[name]
+            marks = COMPARE[match[1]](times, pd.Timestamp(match[2]))
+            return (marks & (times > pd.Timestamp(low[1])) if low else marks).to_numpy()
         if match := self.take(f" (<=?|>=?) ({NUMBER})"):
             values = self.numbers(column)
             marks = COMPARE[match[1]](values, self.numbers(match[2]))

@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from sklearn_treestab.tree._nodes import NO_ROUTE, Nodes
+from sklearn_treestab.utils._dataframes import as_category
 
 #: "uniform" writes ``<=`` and ``>`` alone. "readable" also writes ``<`` and ``>=``,
 #: where that gives a round number. "names" is the released spelling of column names.
@@ -30,6 +31,8 @@ _ROUND_DIGITS = 6
 _FLOAT32_DIGITS, _FLOAT64_DIGITS = 9, 17
 #: Rounding reaches no further, relative to a threshold. More is the width of a bin.
 _MOST_ROUNDING = 1e-4
+#: A date counts its units in 64 bits.
+_MOST_TICKS = 2.0**63
 
 
 class Limit(NamedTuple):
@@ -186,8 +189,10 @@ class Interval:
     def _holds(self, number: float) -> bool:
         return dict(self.markers).get(number, self._in_ranges(number))
 
-    def describe(self, name: str, show_missing: bool, style: Style) -> str:
-        """Put the interval in words."""
+    def describe(
+        self, name: str, show_missing: bool, style: Style, time_type: str | None = None
+    ) -> str:
+        """Put the interval in words, as dates or durations if it has a NumPy type."""
         if self.is_imputed and show_missing:
             name = f"imputed({name})"
         odd = [(m, is_in) for m, is_in in self.markers if is_in != self._in_ranges(m)]
@@ -195,7 +200,8 @@ class Interval:
         unless = [f"{name} != {_marker_text(m)}" for m, is_in in odd if not is_in]
         if self.ranges == ((_BOTTOM, _TOP),):
             return _all_but(name, unless, self.takes_missing, show_missing)
-        options = [_inequality(name, *limits, style) for limits in self.ranges] + added
+        options = [_inequality(name, *one, style, time_type) for one in self.ranges]
+        options += added
         if self.takes_missing and (show_missing or not options):
             options.append(f"{name} is missing")
         if unless and self.takes_missing and show_missing:
@@ -205,16 +211,23 @@ class Interval:
         return " and ".join([_either(name, options), *unless])
 
 
-def _inequality(name: str, low: Limit, high: Limit, style: Style) -> str:
-    (start, start_is_out), (end, end_is_in) = (
-        written_threshold(limit, style) for limit in (low, high)
-    )
-    upper = f"{name} {'<=' if end_is_in else '<'} {number_text(end)}"
+def _inequality(
+    name: str, low: Limit, high: Limit, style: Style, time_type: str | None
+) -> str:
+    def write(limit: Limit) -> tuple[str, bool]:
+        if time_type is not None and abs(limit.bound) < _MOST_TICKS:
+            time = np.array(math.floor(limit.bound), np.int64).view(time_type)[()]
+            return as_category(time), True
+        number, is_below = written_threshold(limit, style)
+        return number_text(number), is_below
+
+    (start, start_is_out), (end, end_is_in) = write(low), write(high)
+    upper = f"{name} {'<=' if end_is_in else '<'} {end}"
     if low.bound == -math.inf:
         return upper
     if high.bound == math.inf:
-        return f"{name} {'>' if start_is_out else '>='} {number_text(start)}"
-    return f"{number_text(start)} {'<' if start_is_out else '<='} {upper}"
+        return f"{name} {'>' if start_is_out else '>='} {start}"
+    return f"{start} {'<' if start_is_out else '<='} {upper}"
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from sklearn_treestab.tree._rates import leaf_intervals
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     any_missing,
+    as_numbers,
     as_table,
     numeric_column,
     read_column,
@@ -49,6 +50,8 @@ class Worded(Nodes):
     seen: Mapping[int, frozenset[Any]] = field(default_factory=dict)
     #: The splits whose thresholds are rounded.
     rounded: frozenset[int] = frozenset()
+    #: The NumPy type of each feature of dates or durations that is read as a number.
+    times: Mapping[int, str] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Worded, tuple(self.state().values())
@@ -62,6 +65,8 @@ class Rows:
         self._missing: dict[int, bool] = {}
         self._numbers: dict[int, Array] = {}
         self._categories: dict[int, Array] = {}
+        #: The type of each column of dates or durations, once its numbers are read.
+        self.times: dict[int, str] = {}
 
     def has_missing(self, position: int, sparse_missing: bool) -> bool:
         """Say whether a column lacks a value, which may be one that is not stored."""
@@ -76,7 +81,10 @@ class Rows:
     def numbers(self, position: int, name: str) -> Array:
         """Return a column's distinct numbers, in order."""
         if position not in self._numbers:
-            values = numeric_column(self.table, position, name)
+            entries = read_column(self.table, position)
+            if isinstance(entries, np.ndarray) and entries.dtype.kind in "mM":
+                self.times[position] = entries.dtype.name
+            values = as_numbers(entries, name)
             self._numbers[position] = np.unique(values[~np.isnan(values)])
         return self._numbers[position]
 
@@ -107,6 +115,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     resolution, with_missing = nodes.resolution.copy(), set()
     seen: dict[int, frozenset[Any]] = dict.fromkeys(listed, frozenset())
     numbers: dict[int, list[Array]] = {}
+    times: dict[int, str] = {}
     for rows in samples:
         positions = locate_columns(nodes, rows.table, features)
         for feature, position in zip(features, positions, strict=True):
@@ -123,6 +132,8 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
                     seen[feature] |= {known[int(k)] for k in found[~np.isnan(found)]}
             if feature in with_thresholds:
                 numbers.setdefault(feature, []).append(rows.numbers(position, name))
+                if position in rows.times:
+                    times[feature] = rows.times[position]
     for feature, parts in numbers.items():
         values = np.sort(np.concatenate(parts)) if parts[1:] else parts[0]
         splits = numeric[nodes.feature[numeric] == feature]
@@ -130,7 +141,13 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
             place = np.searchsorted(values, nodes.bound[split])
             nearest = values[max(place - 1, 0) : place + 1]
             resolution[split] = np.abs(nearest - nodes.bound[split]).min()
+    # A missing date reaches the model as the lowest 64-bit number.
+    on_times = numeric[np.isin(nodes.feature[numeric], list(times))]
+    missing = nodes.missing.copy()
+    missing[on_times] = nodes.bound[on_times] < np.iinfo(np.int64).min
     changes = {
+        "missing": missing,
+        "times": {} if style == "names" else times,
         "resolution": resolution,
         "features_with_missing": frozenset(with_missing),
         "seen": seen,
@@ -163,9 +180,8 @@ def checked_on(nodes: Nodes, X: Any) -> Nodes:
     """Let a tree keep what it needs so that its rules hold for the rows of ``X``."""
     worded = worded_for(nodes, X)
     with_missing = nodes.features_with_missing | worded.features_with_missing
-    return replace(
-        nodes, resolution=worded.resolution, features_with_missing=with_missing
-    )
+    learned = {"missing": worded.missing, "resolution": worded.resolution}
+    return replace(nodes, features_with_missing=with_missing, **learned)
 
 
 def with_rounded(nodes: Worded, *samples: tuple[Any, Array]) -> Worded:
@@ -190,9 +206,13 @@ def with_rounded(nodes: Worded, *samples: tuple[Any, Array]) -> Worded:
             below, above = own[own <= bound[split]], own[own > bound[split]]
             if not (len(below) and len(above)):
                 continue
-            limit = Limit(float(bound[split]), float(resolution[split]))
-            exact = written_threshold(limit, "uniform")[0]
-            short = _shortest_between(float(below.max()), float(above.min()), exact)
+            gap, exact = (float(below.max()), float(above.min())), float(bound[split])
+            if feature in nodes.times:
+                short = _roundest_time(*gap, exact, nodes.times[feature])
+            else:
+                limit = Limit(exact, float(resolution[split]))
+                exact = written_threshold(limit, "uniform")[0]
+                short = _shortest_between(*gap, exact)
             if short != exact:
                 bound[split], resolution[split] = short, 0.0
                 rounded.add(split)
@@ -217,6 +237,17 @@ def _shortest_between(low: float, high: float, exact: float) -> float:
     return exact
 
 
+def _roundest_time(low: float, high: float, exact: float, time_type: str) -> float:
+    """Return a whole day, or else hour and so on, from ``low`` to below ``high``."""
+    tick = np.timedelta64(1, np.datetime_data(time_type))
+    for unit in ("D", "h", "m", "s"):
+        step = float(np.timedelta64(1, unit) / tick)
+        for one in (exact // step * step, (exact // step + 1) * step):
+            if low <= one < high:
+                return one
+    return exact
+
+
 def format_prediction(nodes: Nodes, node: int) -> str:
     """Write what a node predicts."""
     prediction: Any = nodes.predictions(node)
@@ -233,7 +264,8 @@ def _describe(
     name = name_text(nodes.feature_names[feature], style)
     show_missing = feature in nodes.features_with_missing
     if isinstance(condition, Interval):
-        return condition.describe(name, show_missing, style)
+        time_type = nodes.times.get(feature) if isinstance(nodes, Worded) else None
+        return condition.describe(name, show_missing, style, time_type)
     closed = _covers_the_rows(nodes, feature, condition.inside + condition.outside)
     return condition.describe(name, show_missing, style, closed)
 

@@ -302,6 +302,19 @@ def test_without_rows_a_rule_holds_for_any_number_in_the_models_precision(rng):
         assert_selects(rules, [ids == one for one in leaves], rows, precision)
 
 
+@one_in(6)
+@given(seeds, st.sampled_from(["s", "us", "ns"]), st.sampled_from(["D", "min"]))
+def test_thresholds_on_dates(rng, unit, step):
+    days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(30, size=20), step)
+    X = pd.DataFrame({"day": days.as_unit(unit)})
+    X["day"] = X.day.mask(rng.random(20) < pick(rng, [0, 0.2]))
+    model = DecisionTreeRegressor(max_depth=3).fit(X, rng.random(20))
+    tree = as_tree(model)
+    check_tree(tree, X, model.apply(X))
+    if step == "D" and X.day.notna().all():
+        assert not any(":" in rule for rule in tree.rules(X, rounded=True))
+
+
 def test_a_threshold_on_a_training_value_keeps_its_digits():
     X = pd.DataFrame({"dose": np.repeat(np.arange(1, 7) * 0.1, 20)})
     model = ConditionalInferenceTreeClassifier().fit(X, np.repeat([0, 1], 60))
