@@ -49,6 +49,11 @@ def percent(share: float) -> str:
     return ">99%" if 0.995 <= share < 1 - 1e-12 else f"{share:.0%}"
 
 
+def short_number(value: float, digits: int = 4) -> str:
+    """Write a few significant digits, without an exponent for large numbers."""
+    return format_number(float(f"{value:.{digits}g}"))
+
+
 def pvalue_text(pvalue: float) -> str:
     """Write a p-value with the digits that matter."""
     return "<0.001" if pvalue < 0.001 else f"{pvalue:.{3 if pvalue < 0.1 else 2}f}"

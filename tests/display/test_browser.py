@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
-from sklearn_treestab.display import stability_report
-from tests.display.common import LABELS, NAMES
+from sklearn_treestab.display import change_report, stability_report
+from tests.display.common import LABELS, NAMES, loans
+from tests.inspection.common import evaluate, tree
 from tests.skipping import require
 
 pytestmark = pytest.mark.slow
@@ -82,4 +83,26 @@ def test_report_in_a_browser(browser, evaluations, size, tmp_path):
         assert all(name in text for name in (NAMES[0], NAMES[2], *LABELS))
         page.click(".tree summary")
         assert not page.is_visible(".node.leaf")
+    page.close()
+
+
+def test_folded_parts_print_and_seven_leaves_are_compact(browser):
+    evaluation = evaluate(tree(max_leaf_nodes=7), *loans(0), n_repeats=3, measures=None)
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_content(stability_report(evaluation).to_html())
+    assert page.evaluate("document.documentElement.scrollHeight") < 2000
+    folded = page.get_by_text("Trees that use it")
+    assert not folded.evaluate("cell => cell.checkVisibility()")
+    page.emulate_media(media="print")
+    assert folded.evaluate("cell => cell.checkVisibility()")
+    page.close()
+
+
+def test_change_report_fits_a_phone(browser, evaluations):
+    before, after = evaluations["small"].estimators_[:2]
+    page = browser.new_page(viewport={"width": 320, "height": 800})
+    page.set_content(change_report(before, after, names=NAMES[::2]).to_html())
+    found = page.evaluate(MEASURE)
+    assert found["right"] <= 320
+    assert found["overlaps"] == found["foreign"] == 0
     page.close()

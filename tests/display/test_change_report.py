@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_treestab import Tree, as_tree
+from sklearn_treestab import AnchoredTreeClassifier, Tree, as_tree
 from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection import change_test
 from sklearn_treestab.inspection._change._versions import Versions
@@ -51,7 +51,7 @@ def test_each_change_gets_its_own_rows_and_gain():
     assert versions.moves()["share"] == pytest.approx([0.4, 0.3, 0.1, 0.1])
     text = text_of(change_report(a, b, X, y, sample_weight=weights))
     assert "keeps 1 of 3 splits: 1 threshold moved, 1 subtree pruned, 1 label" in text
-    assert "90% fall under a changed rule and 80% get another label" in text
+    assert "90% change rule and 80% get another label" in text
     assert "u > 5 and w > 5: 0 u > 6: 1" in text
 
 
@@ -141,6 +141,16 @@ def test_json_pipelines_and_containers_give_one_page():
     assert page(*stored, pl.from_pandas(X[X.columns[::-1]]), y.tolist()) == expected
     scaled = make_pipeline(StandardScaler(), tree(max_depth=2, min_samples_leaf=99))
     assert "Nothing changed" in page(BEFORE, scaled.fit(*OLD), X, y)
+
+
+def test_an_anchored_update_gives_its_reasons():
+    X, y = NEW[0], np.where(NEW[0].age > 70, "bad", NEW[1])
+    after = AnchoredTreeClassifier(BEFORE).fit(X, y)
+    done = pd.DataFrame(after.changes_).query("action != 'kept'")
+    text = text_of(change_report(BEFORE, after, X, y))
+    assert len(done)
+    assert all(f"{loss:.4g}" in text for loss in done.loss_saved)
+    assert "The update" not in text_of(change_report(AFTER, after))
 
 
 def test_format_1_compares_labels_alone():

@@ -11,10 +11,12 @@ from scipy import stats
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from sklearn_treestab import AnchoredTreeClassifier, ReplicatedEstimator, Tree, as_tree
 from sklearn_treestab.inspection import change_test
 from sklearn_treestab.inspection._change._samples import Samples
 from sklearn_treestab.inspection._change._segments import compare_segments
@@ -125,6 +127,18 @@ def test_a_fully_grown_tree_still_sees_a_change():
     assert "leaves of at least 15 rows" in result.verdict
 
 
+def test_stored_anchored_and_wrapped_trees_stand_for_their_learner():
+    fitted = DecisionTreeClassifier(max_depth=1, random_state=0).fit(*OLD)
+    stored, expected = (
+        Tree.from_json(as_tree(fitted).to_json()),
+        quick(STUMP, OLD, SAME),
+    )
+    frozen = AnchoredTreeClassifier(stored, change_cost=np.inf)
+    search = GridSearchCV(ReplicatedEstimator(STUMP), {}, cv=2).fit(*OLD)
+    for model in (stored, frozen, make_pipeline(frozen), search):
+        assert str(quick(model, OLD, SAME)) == str(expected)
+
+
 def test_every_container_gives_one_result(container):
     old, new = ((container(X), y.tolist()) for X, y in (OLD, SAME))
     result, expected = quick(STUMP, old, new), quick(STUMP, OLD, SAME)
@@ -181,10 +195,11 @@ def test_groups_prevent_false_alarms():
 def test_a_year_of_each_group_is_thinned_to_match_a_quarter():
     groups, is_new = np.arange(100) % 5, np.arange(100) >= 80
     rows = np.arange(100)
-    evened = Samples(rows, rows, None, rows, is_new, groups).evened()
+    samples = Samples(rows, rows, None, rows, is_new, groups)
+    evened = samples.take(samples.even_rows)
     assert np.bincount(2 * evened.groups + evened.is_new).tolist() == [4] * 10
     assert np.array_equal(evened.groups, groups[evened.X])
-    assert evened.evened() is evened
+    assert evened.even_rows.all()
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.booleans()), min_size=1, max_size=30))

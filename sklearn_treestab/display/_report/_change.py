@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,18 +21,13 @@ from sklearn_treestab.display._report._html import (
     check_title,
     colour_key,
     escape,
-    facts,
     paragraph,
     rows_of,
     section,
     table,
     tree_list,
 )
-from sklearn_treestab.display._report._record import (
-    describe_model,
-    describe_target,
-    provenance,
-)
+from sklearn_treestab.display._report._record import versions_record
 from sklearn_treestab.inspection import ChangeTest
 from sklearn_treestab.inspection._change._change_test import (
     ALPHA,
@@ -63,7 +57,15 @@ from sklearn_treestab.tree._export import (
     worded_for,
 )
 from sklearn_treestab.tree._nodes import LEAF, Nodes
-from sklearn_treestab.utils._text import number, percent, plural, pvalue_text
+from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.utils._text import (
+    in_order,
+    number,
+    percent,
+    plural,
+    pvalue_text,
+    short_number,
+)
 
 #: The colours of a change: in the old tree, and in the new.
 _FILLS = {REPLACED: ("removed", "added"), PRUNED: ("removed", "changed")}
@@ -167,11 +169,12 @@ def change_report(
         verdict.insert(1, test.verdict)
     parts = [
         page.change_section(),
+        _update_section(before, after),
         page.tree_section(),
         page.move_section(),
         page.performance_section(),
         "" if test is None else _test_section(test),
-        _record_section((before, after), versions, names, y),
+        versions_record((before, after), versions, names, y),
     ]
     return ChangeReport(title, body_of(title, verdict, parts))
 
@@ -257,14 +260,14 @@ class _Page:
     def tolerance(self) -> str:
         size = self.versions.tolerance
         if self.versions.classes is None:
-            return f"more than {size:.2g}"
+            return f"more than {short_number(size)}"
         return f"more than {100 * size:.0f} points"
 
     def rows_sentence(self) -> str:
         if not self.n_rows:
             return ""
         versions, (old, new) = self.versions, self.sides
-        shares = {"fall under a changed rule": versions.changes_rule}
+        shares = {"change rule": versions.changes_rule}
         if versions.classes is not None:
             shares["get another label"] = old.predictions != new.predictions
         if versions.has_outputs:
@@ -288,7 +291,7 @@ class _Page:
             how = f"The new version does {'better' if low > 0 else 'worse'} on them"
         elif low == high:
             how = "Both versions do the same on them"
-        old, new = (f"{loss:.4g}" for loss in versions.mean_losses())
+        old, new = (short_number(loss) for loss in versions.mean_losses())
         scores = [
             f"{name} goes from {number(first)} to {number(second)}"
             for name, (first, second) in self.scores.items()
@@ -437,7 +440,9 @@ class _Page:
         old, new = versions.mean_losses()
         mean, low, high = versions.gain()
         name = f"{versions.loss_name} (lower is better)"
-        rows.append([name, f"{old:.4g}", f"{new:.4g}", _gain(mean, low, high, old)])
+        rows.append(
+            [name, short_number(old), short_number(new), _gain(mean, low, high, old)]
+        )
         return section(
             "The performance",
             "On the rows given. Rows that a version was fitted on flatter it, and the "
@@ -465,6 +470,31 @@ def _gain(mean: float, low: float, high: float, old_loss: float) -> str:
     return f'<span class="short">{text}{interval}</span>'
 
 
+def _update_section(before: Any, after: Any) -> str:
+    """Give an anchored tree's own reasons, if ``before`` is what it started from."""
+    core = unwrap(after).core
+    if getattr(core, "previous_", None) != as_tree(before):
+        return ""
+    done = in_order(core.changes_, core.changes_["action"] != "kept")
+    rows = [
+        [
+            f"<b>{escape(row['action'])}</b><br>{aside(_place(row['rule']))}",
+            *(escape(row[key]) for key in ("before", "after", "reason")),
+            f"{row['n_rows']:,}",
+            *(short_number(row[key]) for key in ("loss_saved", "price")),
+        ]
+        for row in rows_of(done)
+    ]
+    if not rows:
+        return ""
+    headings = ["Action", "Before", "After", "Reason", "Rows", "Loss saved", "Price"]
+    return section(
+        "The update",
+        "Why the anchored update changed what it did, by its own training rows.",
+        table(headings, rows, total=len(done["action"]), source="changes_"),
+    )
+
+
 def _test_section(test: ChangeTest) -> str:
     rows = []
     for place, row in enumerate(rows_of(test.segments)):
@@ -490,19 +520,3 @@ def _test_section(test: ChangeTest) -> str:
         table(headings, rows, total=len(test.segments["rule"]), source="segments")
         + paragraph(yardstick_text(test), "soft"),
     )
-
-
-def _record_section(
-    models: Sequence[Any], versions: Versions, names: Sequence[str], y: Any
-) -> str:
-    items = []
-    for name, model in zip(names, models, strict=True):
-        tree = as_tree(model)
-        digest = hashlib.sha256(tree.to_json().encode()).hexdigest()
-        size = f"{tree.n_leaves:,} leaves, depth {tree.depth}"
-        items.append((name, f"{size}; SHA-256 of its to_json(): {digest}"))
-        items += [(f"{name}: {key}", text) for key, text in describe_model(model)]
-    if y is not None:
-        classifies = versions.classes is not None
-        items.append(("Target", describe_target(y, classifies, versions.weights)))
-    return section("The record", "", facts([*items, *provenance(*models)]))

@@ -29,7 +29,7 @@ max-width:64rem;margin:0 auto;padding:1rem;overflow-wrap:anywhere;text-align:lef
 .treestab,.treestab *{box-sizing:border-box;print-color-adjust:exact}
 .treestab h1{font-size:24px;line-height:1.2;margin:.2em 0 .5em}
 .treestab h2{font-size:18px;margin:0;display:inline}
-.treestab h3{font-size:15px;margin:.4em 0 .2em}
+.treestab h3{font-size:15px;margin:.4em 0 .2em;break-after:avoid}
 .treestab p{margin:.35em 0}
 .treestab .soft,.treestab small{color:#454a54;font-size:13px}
 .treestab .lead{background:#f3f6f9;border-left:4px solid #0072b2;padding:.3em .8em}
@@ -52,7 +52,7 @@ border:1px solid #8a8f98;border-radius:6px;padding:0 .5em;break-inside:avoid}
 .treestab .node.leaf{border-radius:0;border-color:#d5d7db}
 .treestab .node.folded{border-style:dashed}
 .treestab .node small{color:#16181d}
-.treestab .sides{display:grid;gap:0 1.2em;
+.treestab .sides{display:grid;break-inside:avoid;break-before:avoid;gap:0 1.2em;
 grid-template-columns:repeat(auto-fit,minmax(min(19rem,100%),1fr))}
 .treestab .sides .node small{flex-basis:100%}
 .treestab table{border-collapse:collapse;width:100%;font-size:13px;margin:0}

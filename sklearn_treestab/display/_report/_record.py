@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any
@@ -15,19 +16,21 @@ from sklearn.base import BaseEstimator
 from sklearn_treestab.display._report._html import (
     LISTED_ROWS,
     escape,
+    facts,
     section,
     table,
 )
+from sklearn_treestab.inspection._change._versions import Versions
 from sklearn_treestab.model_selection import MostStableWithin
 from sklearn_treestab.model_selection._scorer import marks_constant
 from sklearn_treestab.model_selection._selection import settings_of, split_scores
-from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree import Tree, as_tree
 from sklearn_treestab.tree._unwrap import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
 from sklearn_treestab.utils._estimators import score_name
 from sklearn_treestab.utils._labels import check_ids, encode
-from sklearn_treestab.utils._text import number, plural
+from sklearn_treestab.utils._text import number, plural, short_number
 
 _LISTED_CLASSES = 12
 #: A wrapper's parameters that have no bearing on the model.
@@ -49,6 +52,8 @@ def describe_model(model: Any, *, fitted: bool = True) -> list[tuple[str, str]]:
     # LightGBM's and XGBoost's own boosters are not estimators.
     params = core.get_params(deep=False) if hasattr(core, "get_params") else {}
     items = [("Estimator", _call(type(core).__name__, params))]
+    if "previous" in params and hasattr(core, "estimator_"):
+        items.append(("Grown by", _value(core.estimator_)))
     items += [(f"Step {name}", _value(step)) for name, step in parts.steps]
     items += [("Target step", _value(step)) for step in parts.target_steps]
     if wrappers := [
@@ -98,7 +103,7 @@ def describe_target(y: Any, classifies: bool, weights: Array | None) -> str:
         values = values.astype(np.float64)
         mean = np.average(values, weights=weights)
         spread = np.sqrt(np.average((values - mean) ** 2, weights=weights))
-        return f"{start}: mean {mean:.6g}, standard deviation {spread:.4g}"
+        return f"{start}: mean {short_number(mean)}, sd {short_number(spread)}"
     labels, codes = encode(values)
     counts, mass = np.bincount(codes), np.bincount(codes, weights)
     listed = [
@@ -126,6 +131,23 @@ def provenance(*models: Any, fitted: bool = True) -> list[tuple[str, str]]:
         ("Versions", ", ".join([*versions, f"Python {platform.python_version()}"])),
         ("Written", f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC"),
     ]
+
+
+def versions_record(
+    models: Sequence[Any], versions: Versions, names: Sequence[str], y: Any
+) -> str:
+    """Write the record of a change report."""
+    items = []
+    for name, model in zip(names, models, strict=True):
+        tree = as_tree(model)
+        digest = hashlib.sha256(tree.to_json().encode()).hexdigest()
+        size = f"{tree.n_leaves:,} leaves, depth {tree.depth}"
+        items.append((name, f"{size}; SHA-256 of its to_json(): {digest}"))
+        items += [(f"{name}: {key}", text) for key, text in describe_model(model)]
+    if y is not None:
+        classifies = versions.classes is not None
+        items.append(("Target", describe_target(y, classifies, versions.weights)))
+    return section("The record", "", facts([*items, *provenance(*models)]))
 
 
 def check_search(search: Any) -> None:

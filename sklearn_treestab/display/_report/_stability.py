@@ -66,6 +66,7 @@ from sklearn_treestab.utils._text import (
     number,
     percent,
     plural,
+    short_number,
 )
 
 Table = Mapping[str, Any]
@@ -325,7 +326,7 @@ def _rule_section(rules: Table) -> str:
             ends = row["jaccard"], row["ci_low"], row["ci_high"]
             match = meter(f"{ends[0]:.2f}", *ends)
             if not classifies:
-                holds = f"{row['prediction_shift']:.3g}"
+                holds = short_number(row["prediction_shift"], 3)
             elif not one_label:
                 holds = escape(percent(row["prediction_holds"]))
         size = escape(f"{row['n_rows']:,} ({percent(row['support'])})")

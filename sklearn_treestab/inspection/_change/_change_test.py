@@ -24,6 +24,8 @@ from sklearn_treestab.inspection._change._segments import (
     sequential_pvalue,
     shares_pvalue,
 )
+from sklearn_treestab.learners._anchored import plain_learner
+from sklearn_treestab.learners._anchored._estimators import AnchoredTree
 from sklearn_treestab.metrics import adjusted_region_score
 from sklearn_treestab.model_selection import ReplicatedEstimator
 from sklearn_treestab.model_selection._refit import (
@@ -32,6 +34,9 @@ from sklearn_treestab.model_selection._refit import (
     tolerant_clone,
 )
 from sklearn_treestab.preprocessing._leaves import Catalogue
+from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._export import share_text
+from sklearn_treestab.tree._unwrap import unwrap
 from sklearn_treestab.tree._views import ModelView, traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
@@ -43,6 +48,7 @@ from sklearn_treestab.utils._text import (
     percent,
     plural,
     pvalue_text,
+    short_number,
     text_table,
     wrap,
 )
@@ -191,7 +197,7 @@ def change_test(
     groups_old, groups_new : array-like, default=None
         The group of each row, such as its customer. Whole groups are then shuffled,
         and a group that is in both samples swaps its two parts. Where one sample has
-        clearly more rows per group, the trees are fitted on a matching share of them.
+        clearly more rows per group, the tests use a matching share of them.
     random_state : int, RandomState or None, default=0
         Seeds the shuffles, and the estimator if it has no seed of its own.
     n_jobs : int, default=None
@@ -223,8 +229,8 @@ def change_test(
         traits_of(learner, fitted=False).task == "classification",
         rng,
     )
-    evened = samples.evened()
-    pooled, least_rows = _fit_on_both(learner, evened)
+    evened = samples.take(samples.even_rows)
+    pooled, least_rows = _fit_on_both(learner, evened, seed)
     view = ModelView(pooled, samples.X)
     catalogue = Catalogue.read(view)
     reached = catalogue.locate(view.leaves())[:, 0]
@@ -261,7 +267,9 @@ def change_test(
 
 
 def _learner(estimator: Any, seed: int) -> Any:
-    """Return an unfitted copy that treats the two samples alike."""
+    """Return an unfitted copy of a single tree, with a seed."""
+    if isinstance(estimator, (Tree, AnchoredTree)):
+        estimator = plain_learner(estimator)
     require_refittable(estimator, fitted=False)
     if hasattr(estimator, "best_estimator_"):
         estimator = rebuild(estimator)
@@ -286,15 +294,23 @@ def _parameters(learner: Any, name: str) -> list[str]:
 
 
 def _without_replicas(model: Any) -> Any:
-    return model.estimator_ if isinstance(model, ReplicatedEstimator) else model
+    if isinstance(model, ReplicatedEstimator):
+        return rebuild(model.estimator_)
+    return model
 
 
-def _fit_on_both(learner: Any, samples: Samples) -> tuple[Any, int | None]:
+def _fit_on_both(learner: Any, samples: Samples, seed: int) -> tuple[Any, int | None]:
     """Fit the tree of the segments. Return it, and the least leaf size if one is set.
 
     A tree that fits its rows exactly has no loss in any sample, and so sees no change.
     """
     pooled = rebuild(fit_clone(learner, samples.X, samples.y), _without_replicas)
+    core = unwrap(pooled).core
+    # An anchor has seen the old rows, so it would not treat the two samples alike.
+    if isinstance(core, AnchoredTree) and core.previous is not None:
+        pooled = fit_clone(
+            _learner(rebuild(pooled, plain_learner), seed), samples.X, samples.y
+        )
     n_leaves = len(np.unique(ModelView(pooled, samples.X).leaves()))
     smaller = min(samples.is_new.sum(), (~samples.is_new).sum())
     least = max(_LEAF_ROWS, math.ceil(_LEAF_SHARE * smaller))
@@ -389,9 +405,9 @@ def _shuffle(
 
 def segment_rates(segments: dict[str, Array], row: int) -> list[str]:
     """Write a segment's rate or mean in the old sample and in the new."""
-    style = ".1%" if "label" in segments else ".4g"
+    write = share_text if "label" in segments else short_number
     rates = segments["rate_old"][row], segments["rate_new"][row]
-    return ["no rows" if np.isnan(rate) else format(rate, style) for rate in rates]
+    return ["no rows" if np.isnan(rate) else write(rate) for rate in rates]
 
 
 def yardstick_text(result: ChangeTest) -> str:

@@ -56,26 +56,29 @@ class Samples:
         present[self.is_new.astype(np.intp), self.groups] = True
         return present
 
-    def evened(self) -> Samples:
-        """Thin out one sample at random, if its groups have clearly more rows.
+    @cached_property
+    def even_rows(self) -> Array:
+        """Mark the rows to shuffle: not all, if one sample's groups have clearly more.
 
         A year of each customer against a quarter is told from any shuffle by the sizes
         alone, and that hides a real change.
         """
         if self.groups is None:
-            return self
+            return np.ones(len(self.y), dtype=bool)
         sizes = np.bincount(self.is_new) / self._presence.sum(axis=1)
         if sizes.min() >= _EVEN_ENOUGH * sizes.max():
-            return self
+            return np.ones(len(self.y), dtype=bool)
         parts = 2 * self.groups + self.is_new
         counts, order = np.bincount(parts), np.argsort(parts, kind="stable")
         rank = np.empty_like(order)  # the rows are in a random order already
         rank[order] = np.arange(len(order)) - (counts.cumsum() - counts)[parts[order]]
         kept_share = (sizes.min() / sizes)[self.is_new.astype(np.intp)]
-        return self.take(rank < np.maximum(np.rint(counts[parts] * kept_share), 1))
+        return rank < np.maximum(np.rint(counts[parts] * kept_share), 1)
 
     def take(self, marked: Array) -> Samples:
         """Keep the marked rows."""
+        if marked.all():
+            return self
         rows = np.flatnonzero(marked)
         groups = self.groups
         if groups is not None:

@@ -151,20 +151,21 @@ class _GroupTotals:
     """What each group has in each leaf, which is all that a shuffle of groups moves.
 
     Each difference between the samples is a sum over groups, and is divided by the root
-    of the sum of its squared terms. That keeps the test valid where a group has more
-    rows in one sample than in the other.
+    of the sum of its squared terms, so that a few large groups cannot decide it.
     """
 
     def __init__(self, samples: Samples, leaves: Array, outcomes: Array) -> None:
+        self.size, even = int(leaves.max()) + 1, samples.even_rows
+        samples, leaves, outcomes = samples.take(even), leaves[even], outcomes[even]
         assert samples.groups is not None
-        self.samples, self.size = samples, int(leaves.max()) + 1
+        self.samples = samples
         cells, cell = np.unique(
             samples.groups * self.size + leaves, return_inverse=True
         )
         self.group, self.leaf = np.divmod(cells, self.size)
-        rows = np.bincount(leaves)
+        rows = np.bincount(leaves, minlength=self.size)
         self.shares = rows / len(leaves)
-        means = _totals(leaves, outcomes, self.size) / rows[:, np.newaxis]
+        means = _totals(leaves, outcomes, self.size) / np.maximum(rows, 1)[:, None]
         residuals = outcomes - means[leaves]
         residuals[np.abs(residuals) < 10.0**-DECIMALS * np.abs(means).max()] = 0
         columns = np.column_stack([np.ones(len(leaves)), residuals])
@@ -193,7 +194,8 @@ class _GroupTotals:
         old = np.where(moves, self.new, self.old)
         new = self.old + self.new - old
         in_old, in_new = (
-            np.maximum(np.bincount(leaf, side[:, 0]), 1) for side in (old, new)
+            np.maximum(np.bincount(leaf, side[:, 0], self.size), 1)
+            for side in (old, new)
         )
         terms = new[:, 1:] / in_new[leaf, None] - old[:, 1:] / in_old[leaf, None]
         rates = _ratio(
@@ -202,11 +204,10 @@ class _GroupTotals:
         # A group's term for a leaf is its own share less that leaf's part of its total.
         own = new[:, 0] / new[:, 0].sum() - old[:, 0] / old[:, 0].sum()
         total = np.bincount(self.group, own)
-        squares = np.bincount(
-            leaf, own * (own - 2 * self.shares[leaf] * total[self.group])
-        )
+        products = own * (own - 2 * self.shares[leaf] * total[self.group])
+        sums, squares = _totals(leaf, np.column_stack([own, products]), self.size).T
         squares += self.shares**2 * (total @ total)
-        shares = _ratio(np.bincount(leaf, own) ** 2, squares) @ (1 - self.shares)
+        shares = _ratio(sums**2, squares) @ (1 - self.shares)
         return np.append(shares, rates)
 
 
