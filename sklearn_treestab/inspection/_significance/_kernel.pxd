@@ -15,10 +15,20 @@ cpdef bint mark_candidates(
 )
 
 
+cdef double _square(double value) noexcept
+
+
 @cython.locals(
-    scan=Py_ssize_t, at=Py_ssize_t, lane=Py_ssize_t, row=Py_ssize_t, gap=double,
-    share=double, scale=double, peaks="double[4]", running="double[4]",
-    whole="double[4]",
+    draw=Py_ssize_t, row=Py_ssize_t, other=Py_ssize_t, axis=Py_ssize_t, held=double,
+)
+cpdef void shuffle(double[:, :, ::1] draws, const double[:, ::1] uniform)
+
+
+@cython.locals(
+    scan=Py_ssize_t, at=Py_ssize_t, row=Py_ssize_t, share=double, scale=double,
+    peak0=double, peak1=double, peak2=double, peak3=double,
+    sum0=double, sum1=double, sum2=double, sum3=double,
+    total0=double, total1=double, total2=double, total3=double,
 )
 cpdef list peaks_of_four(
     const int[::1] rows, const Py_ssize_t[::1] starts, const int[::1] sizes,

@@ -59,22 +59,39 @@ def peaks_of_four(
 ) -> list[float]:
     """Return the largest squared, centred sum of a side, times the scale for its size.
 
-    That is for four ``draws`` of one residual per row, whose sums are ``total``. The
-    compiler turns loops of a fixed length into vector instructions.
+    That is for four ``draws`` of one residual per row, whose sums are ``total``. They
+    are written out, so that they share each look-up and stay in registers.
     """
-    peaks, running, whole = [0.0] * 4, [0.0] * 4, [0.0] * 4
-    for lane in range(4):
-        whole[lane] = total[lane]
+    peak0 = peak1 = peak2 = peak3 = 0.0
+    total0, total1, total2, total3 = total[0], total[1], total[2], total[3]
     for scan in range(starts.shape[0] - 1):
-        for lane in range(4):
-            running[lane] = 0.0
+        sum0 = sum1 = sum2 = sum3 = 0.0
         for at in range(starts[scan], starts[scan + 1]):
             row, share, scale = rows[at], shares[at], scales[sizes[at]]
-            for lane in range(4):
-                running[lane] += draws[row, lane]
-                gap = running[lane] - share * whole[lane]
-                peaks[lane] = max(peaks[lane], gap * gap * scale)
-    return [peaks[lane] for lane in range(4)]
+            sum0 += draws[row, 0]
+            sum1 += draws[row, 1]
+            sum2 += draws[row, 2]
+            sum3 += draws[row, 3]
+            peak0 = max(peak0, _square(sum0 - share * total0) * scale)
+            peak1 = max(peak1, _square(sum1 - share * total1) * scale)
+            peak2 = max(peak2, _square(sum2 - share * total2) * scale)
+            peak3 = max(peak3, _square(sum3 - share * total3) * scale)
+    return [peak0, peak1, peak2, peak3]
+
+
+def _square(value: float) -> float:
+    return value * value
+
+
+def shuffle(draws: Any, uniform: Any) -> None:
+    """Permute the rows of each draw in place, as Fisher and Yates do."""
+    for draw in range(draws.shape[0]):
+        for row in range(1, draws.shape[1]):
+            other = int(uniform[draw, row] * (row + 1))
+            for axis in range(draws.shape[2]):
+                held = draws[draw, row, axis]
+                draws[draw, row, axis] = draws[draw, other, axis]
+                draws[draw, other, axis] = held
 
 
 def reaches_limit(

@@ -172,7 +172,8 @@ def _pvalue(
     generator = np.random.default_rng(seed)
     bound = permutation_bound(residuals, candidates.sizes, limits)
     pvalue = settle(bound, _permutations(residuals, generator))
-    if units is None or pvalue == 1:
+    # A large node that has failed is not worth a second round of draws.
+    if units is None or pvalue > (1 if affordable == N_DRAWS else level):
         return pvalue
     totals = sum_by(units, residuals)
     bound = _kernel.flip_bound(*candidates.arrays, limits, residuals, units, totals)
@@ -195,9 +196,10 @@ def _sequential_pvalue(outcomes: Iterator[bool], enough: int, most: int) -> floa
 
 
 def _permutations(residuals: Array, generator: np.random.Generator) -> Iterator[Array]:
+    draws = np.tile(residuals, (_BATCH, 1, 1))
     while True:
-        orders = [generator.permutation(len(residuals)) for _ in range(_BATCH)]
-        yield residuals.take(orders, axis=0)
+        _kernel.shuffle(draws, generator.random(draws.shape[:2]))
+        yield draws
 
 
 def _flips(
