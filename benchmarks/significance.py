@@ -1,6 +1,6 @@
 """False verdicts, power and time of ``split_significance``.
 
-python -m benchmarks.significance [errors] [power] [speed] [--trees N]
+python -m benchmarks.significance [errors] [power] [speed] [--trees N] [--setting NAME]
 """
 
 import argparse
@@ -128,9 +128,11 @@ NULLS = {
 }
 
 
-def errors(n_trees):
+def errors(n_trees, settings):
     print(f"Trees with a false 'real', of {n_trees} each (at most 7%)")
     for position, (name, make) in enumerate(NULLS.items()):
+        if settings and name not in settings:
+            continue
         wrong = 0
         for seed in range(n_trees):
             model, X, y, options = make(np.random.default_rng([position, seed]))
@@ -228,10 +230,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["errors", "power", "speed"])
     parser.add_argument("--trees", type=int, default=400)
+    parser.add_argument("--setting", action="append", choices=NULLS)
     arguments = parser.parse_args()
     if "errors" in arguments.parts:
         datasets.require_data()
-        errors(arguments.trees)
+        errors(arguments.trees, arguments.setting)
     if "power" in arguments.parts:
         power(arguments.trees // 4)
     if "speed" in arguments.parts:

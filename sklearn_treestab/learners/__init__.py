@@ -6,6 +6,10 @@ from sklearn_treestab.learners._anchored import (
 )
 from sklearn_treestab.learners._c45._classifier import C45Classifier
 from sklearn_treestab.learners._ctree import ConditionalInferenceTreeClassifier
+from sklearn_treestab.learners._distilled._estimators import (
+    DistilledTreeClassifier,
+    DistilledTreeRegressor,
+)
 from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
@@ -13,6 +17,8 @@ __all__ = [
     "AnchoredTreeRegressor",
     "C45Classifier",
     "ConditionalInferenceTreeClassifier",
+    "DistilledTreeClassifier",
+    "DistilledTreeRegressor",
 ]
 
 publish(__name__)

@@ -18,7 +18,7 @@ from sklearn_treestab.inspection._significance._permutation import (
     threshold_pvalue,
 )
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._export import split_text
+from sklearn_treestab.tree._export import split_text, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_encoded_target
 from sklearn_treestab.tree._views import ModelView
@@ -223,6 +223,7 @@ class _Trial:
                 stacklevel=3,
             )
         self.columns = Columns(nodes, X, used)
+        self.worded = worded_for(nodes, view.own_rows)
         self.min_rows = self._smallest_side()
 
     def table(self) -> dict[str, Array]:
@@ -254,7 +255,7 @@ class _Trial:
         return {
             "node": nodes.ids[splits],
             "depth": nodes.depths[splits],
-            "split": objects([split_text(nodes, node) for node in splits.tolist()]),
+            "split": objects([split_text(self.worded, at) for at in splits.tolist()]),
             "feature": objects([nodes.feature_names[f] for f in nodes.feature[splits]]),
             "n_rows": counts[splits].astype(np.intp),
             "gain": self._gains()[splits],

@@ -1,0 +1,1 @@
+"""One small tree that imitates a steadier model."""

@@ -1,0 +1,320 @@
+"""The distilled trees as estimators."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import r2_score
+
+from sklearn_treestab.learners._anchored._rows import Rows
+from sklearn_treestab.learners._base import TreeClassifier, TreeEstimator, TreeRegressor
+from sklearn_treestab.learners._distilled._growth import Lesson, Limits, grow_nodes
+from sklearn_treestab.learners._distilled._synthesis import assemble, draw_donors
+from sklearn_treestab.learners._distilled._teacher import (
+    check_teacher,
+    default_teacher,
+    encode_rows,
+    fit_teacher,
+    one_hot,
+    teacher_outputs,
+)
+from sklearn_treestab.learners._training import (
+    Categories,
+    as_counts,
+    check_categorical,
+    check_size,
+    holds_categories,
+)
+from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS, with_decisions
+from sklearn_treestab.tree._predict import route
+from sklearn_treestab.tree._rates import with_encoded_target
+from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import plain, read_columns, take_rows
+from sklearn_treestab.utils._validation import (
+    check_count,
+    check_limit,
+    check_weights,
+    fixed_seed,
+)
+
+Self = TypeVar("Self", bound="DistilledTree")
+
+
+class DistilledTree(TreeEstimator):
+    """What the classifier and the regressor share."""
+
+    def __init__(
+        self,
+        teacher: Any = None,
+        *,
+        max_depth: int | None = None,
+        max_leaf_nodes: int | None = None,
+        min_samples_leaf: float = 1,
+        n_synthetic: int = 6000,
+        categorical_features: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.teacher = teacher
+        self.max_depth = max_depth
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_samples_leaf = min_samples_leaf
+        self.n_synthetic = n_synthetic
+        self.categorical_features = categorical_features
+        self.random_state = random_state
+
+    def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the teacher, unless it is frozen, and grow the tree on its outputs.
+
+        Parameters
+        ----------
+        X : {array-like, dataframe} of shape (n_rows, n_features)
+            Numbers, strings, booleans or categories, with or without missing values.
+            A teacher of your own gets rows of the same form.
+        y : array-like of shape (n_rows,)
+            The target. With a frozen teacher it only gives the leaves' observed rates.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How many times each row counts, for the teacher too; 0 drops it.
+
+        Returns
+        -------
+        self : object
+            The fitted estimator.
+        """
+        table, names, named = self._start_fit(X)
+        classify, seed = is_classifier(self), fixed_seed(self.random_state)
+        if self.teacher is not None:
+            check_teacher(self.teacher, classify)
+        rows = Rows(table, names, named, y, sample_weight, classify)
+        limits = self._limits(len(rows))
+        n_synthetic = check_count(self.n_synthetic, "n_synthetic", 0)
+        weights = as_counts(rows.weights)
+        self._categories = categories = self._find_categories(rows, weights)
+        values = encode_rows(rows.table, categories, names)
+
+        # Equal rows are merged and sorted, so neither their order nor whether they
+        # come as repeats or as weights changes the tree.
+        keys = np.nan_to_num(np.column_stack([values, rows.y]), nan=np.inf) + 0.0
+        keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1] * 8}").ravel()
+        _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+        values, merged = values[firsts], np.bincount(copies, weights)
+        is_categorical = np.array([known is not None for known in categories])
+        generator = np.random.default_rng(seed)
+        donors = np.repeat(np.arange(len(values))[:, np.newaxis], len(names), axis=1)
+        if n_synthetic:
+            drawn = draw_donors(values, is_categorical, merged, n_synthetic, generator)
+            donors = np.concatenate([donors, drawn])
+
+        labels = rows.y if rows.classes is None else rows.classes[rows.y]
+        self._encodes = self.teacher is None
+        if self._encodes:
+            teacher = default_teacher(classify, merged.sum(), seed)
+            teacher.fit(one_hot(values, categories), labels[firsts], merged)
+            asked = one_hot(np.take_along_axis(values, donors, axis=0), categories)
+        else:
+            given = rows.weights if rows.weighted else None
+            teacher = fit_teacher(self.teacher, rows.table, labels, given, seed)
+            asked = assemble(rows.table, firsts[donors])
+        classes = None if rows.classes is None else _all_classes(rows.classes, teacher)
+        outputs = teacher_outputs(teacher, asked, classes)
+
+        lesson = Lesson(
+            values, categories, np.bincount(copies), merged, donors, outputs
+        )
+        nodes = replace(grow_nodes(lesson, limits, names, classes), named=named)
+        target = rows.y
+        if classes is not None:
+            self.classes_, target = classes, np.searchsorted(classes, labels)
+            wrappers = unwrap(teacher, name="teacher").wrappers
+            thresholds = [
+                one for one in wrappers if isinstance(one, THRESHOLD_WRAPPERS)
+            ]
+            nodes = with_decisions(nodes, thresholds)
+        reached = route(nodes, rows.table)
+        nodes = with_encoded_target(nodes, reached, target, weights)
+        taught = outputs[: len(values), 0]
+        if classes is not None:
+            taught = classes[outputs[: len(values)].argmax(axis=1)]
+            if not self._encodes:  # its labels need not be its most probable classes
+                taught = teacher.predict(take_rows(asked, np.arange(len(values))))
+        self.teacher_ = teacher
+        self.fidelity_ = self._match(taught, nodes.predictions(reached[firsts]), merged)
+        self._treestab_rows = len(rows)
+        self._tree = Tree(replace(nodes, learner=self._record(rows)))
+        return self
+
+    def fidelity(self, X: Any, sample_weight: Any = None) -> float:
+        """Say how closely the tree follows its teacher on some rows.
+
+        Parameters
+        ----------
+        X : {array-like, dataframe} of shape (n_rows, n_features)
+            Rows with the training columns. They need no target.
+        sample_weight : array-like of shape (n_rows,), default=None
+            How much each row counts.
+
+        Returns
+        -------
+        fidelity : float
+            The share of rows that get the teacher's label, or for regression the R²
+            against the teacher's predictions. 1 is a perfect copy.
+        """
+        table = asked = self._check_rows(X)
+        weights = check_weights(sample_weight, table.shape[0])
+        if self._encodes:
+            values = encode_rows(table, self._categories, self._tree.feature_names)
+            asked = one_hot(values, self._categories)
+        taught = self.teacher_.predict(asked)
+        return self._match(taught, self._tree.predict(table), weights)
+
+    def _match(self, taught: Any, own: Array, weights: Array | None) -> float:
+        taught = np.ravel(taught)
+        if is_classifier(self):
+            return float(np.average(taught == own, weights=weights))
+        if np.ptp(taught) <= 1e-12 * np.abs(taught).max():  # R² is not defined
+            return float(np.allclose(taught, own, atol=0))
+        return float(r2_score(taught, own, sample_weight=weights))
+
+    def _limits(self, count: int) -> Limits:
+        return Limits(
+            check_limit(self.max_depth, "max_depth", 1) or math.inf,
+            check_limit(self.max_leaf_nodes, "max_leaf_nodes", 2) or math.inf,
+            check_size(self.min_samples_leaf, "min_samples_leaf", 1, count),
+        )
+
+    def _find_categories(self, rows: Rows, weights: Array) -> list[Categories]:
+        """List each column's categories, the commonest first."""
+        chosen = check_categorical(self.categorical_features, rows.names, rows.named)
+        categories: list[Categories] = [None] * len(rows.names)
+        for place, column in enumerate(read_columns(rows.table)):
+            if place in chosen or holds_categories(column, rows.names[place]):
+                factor = rows.factor(place)
+                sizes = np.bincount(factor.positions + 1, weights)[1:]
+                order = np.argsort(-sizes, kind="stable").tolist()
+                categories[place] = tuple(factor.values[code] for code in order)
+        return categories
+
+    def _record(self, rows: Rows) -> dict[str, Any]:
+        """Write down the limits, within which an anchored tree can update this one."""
+        limits = "max_depth", "max_leaf_nodes", "min_samples_leaf"
+        record = {name: plain(getattr(self, name)) for name in limits}
+        chosen = check_categorical(self.categorical_features, rows.names, rows.named)
+        picks = [rows.names[place] if rows.named else place for place in sorted(chosen)]
+        return record | {"name": type(self).__name__, "categorical_features": picks}
+
+
+def _all_classes(classes: Array, teacher: Any) -> Array:
+    """Add the classes that a frozen teacher knows, and the rows happen to lack."""
+    own, taught = set(classes.tolist()), np.asarray(teacher.classes_)
+    if own >= set(taught.tolist()):
+        return classes
+    if not own <= set(taught.tolist()):
+        raise ValueError(
+            f"y has the classes {classes[:10].tolist()}, but teacher predicts "
+            f"{taught[:10].tolist()}. Pass y in the teacher's labels."
+        )
+    return np.sort(taught)
+
+
+class DistilledTreeClassifier(DistilledTree, TreeClassifier):
+    """A small classification tree that imitates a forest, or any other model.
+
+    The tree is grown on the teacher's probabilities, for the real rows and for
+    synthetic ones that mix neighbouring rows. Those probabilities hold less noise than
+    the labels, so the tree changes less from one sample to the next than a CART does.
+
+    Parameters
+    ----------
+    teacher : classifier, default=None
+        The model to imitate. A clone is fitted; wrap a fitted model in
+        ``FrozenEstimator`` to imitate it as it is. None is a forest of extra trees.
+    max_depth : int, default=None
+        The most splits on any path.
+    max_leaf_nodes : int, default=None
+        The most leaves. Growth stops sooner if no split explains enough of the teacher.
+    min_samples_leaf : int or float, default=1
+        The fewest real rows in a leaf; a float is a share of them.
+    n_synthetic : int, default=6000
+        The number of synthetic rows.
+    categorical_features : array-like of str, int or bool, default=None
+        Columns to read as categories, by name, position or mask, in addition to
+        those that hold categories, strings or booleans.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the synthetic rows, and a teacher that has no seed of its own.
+
+    Attributes
+    ----------
+    fidelity_ : float
+        The share of the training rows that get the teacher's label.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels of ``y`` and of the teacher.
+    teacher_ : estimator
+        The fitted teacher. The default one reads categories as one-hot columns.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had column names that are all strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from sklearn_treestab.learners import DistilledTreeClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> model = DistilledTreeClassifier(max_leaf_nodes=3, random_state=0).fit(X, y)
+    >>> model.get_n_leaves(), model.fidelity_ > 0.9
+    (3, True)
+    """
+
+
+class DistilledTreeRegressor(DistilledTree, TreeRegressor):
+    """A small regression tree that imitates a forest, or any other model.
+
+    It is grown as :class:`DistilledTreeClassifier` is, on the teacher's predictions.
+
+    Parameters
+    ----------
+    teacher : regressor, default=None
+        The model to imitate. A clone is fitted; wrap a fitted model in
+        ``FrozenEstimator`` to imitate it as it is. None is a forest of extra trees.
+    max_depth : int, default=None
+        The most splits on any path.
+    max_leaf_nodes : int, default=None
+        The most leaves. Growth stops sooner if no split explains enough of the teacher.
+    min_samples_leaf : int or float, default=1
+        The fewest real rows in a leaf; a float is a share of them.
+    n_synthetic : int, default=6000
+        The number of synthetic rows.
+    categorical_features : array-like of str, int or bool, default=None
+        Columns to read as categories, by name, position or mask, in addition to
+        those that hold categories, strings or booleans.
+    random_state : int, RandomState instance or None, default=None
+        Seeds the synthetic rows, and a teacher that has no seed of its own.
+
+    Attributes
+    ----------
+    fidelity_ : float
+        The tree's R² against the teacher's predictions, on the training rows.
+    teacher_ : estimator
+        The fitted teacher. The default one reads categories as one-hot columns.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Their names, if ``X`` had column names that are all strings.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.frozen import FrozenEstimator
+    >>> from sklearn.linear_model import Ridge
+    >>> from sklearn_treestab.learners import DistilledTreeRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> teacher = FrozenEstimator(Ridge().fit(X, y))
+    >>> model = DistilledTreeRegressor(teacher, max_depth=3, random_state=0).fit(X, y)
+    >>> round(model.fidelity_, 1)
+    0.8
+    """

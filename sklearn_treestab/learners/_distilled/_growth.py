@@ -1,0 +1,253 @@
+"""Grow a tree on a teacher's outputs, best split first, within limits on real rows."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from sklearn_treestab.learners._training import Categories
+from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
+from sklearn_treestab.utils import Array
+
+#: A column is cut into this many bins at most. Bin 0 is for its missing values.
+MAX_BINS = 255
+#: A gain is multiplied by 4 f (1 - f) to this power, for a share f on one side. A
+#: smooth teacher gains much the same at many thresholds; samples agree on the even one.
+EVENNESS = 0.5
+#: A split must explain this share of the variance of the teacher's outputs.
+LEAST_GAIN = 0.001
+#: Outputs that differ by a smaller share differ by rounding alone.
+_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How far a tree may grow. ``leaf_rows`` counts real rows."""
+
+    depth: float
+    leaves: float
+    leaf_rows: float
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The distinct real rows, and the teacher's outputs for them and synthetic ones."""
+
+    values: Array
+    categories: list[Categories]
+    #: How often each real row occurs, and its weight in all.
+    counts: Array
+    weights: Array
+    #: For the real rows and then the synthetic ones.
+    donors: Array
+    outputs: Array
+
+
+@dataclass
+class Node:
+    """A node, with the split that it has, or would have if it were opened."""
+
+    depth: int
+    #: Real rows, their weight, all weight, and the weighted sum of each output.
+    sums: Array
+    feature: int = LEAF
+    #: Which of that column's bins take the second branch.
+    second: Array = field(default_factory=lambda: np.empty(0, dtype=bool))
+    #: The bins that hold rows of the node.
+    filled: Array = field(default_factory=lambda: np.empty(0, dtype=bool))
+    children: list[Node] = field(default_factory=list)
+
+
+#: The places in ``Node.sums``.
+ROWS, REAL_WEIGHT, WEIGHT, OUTPUTS = 0, 1, 2, slice(3, None)
+
+
+def grow_nodes(
+    lesson: Lesson, limits: Limits, names: tuple[str, ...], classes: Array | None
+) -> Nodes:
+    """Grow the tree. Its nodes' weights are those of the real rows."""
+    values, outputs, n_real = lesson.values, lesson.outputs, len(lesson.values)
+    categorical = np.array([known is not None for known in lesson.categories])
+    bins = np.column_stack(list(map(_bin_column, values.T, categorical)))
+    # A synthetic row weighs as much as an average real one.
+    weights = np.full(len(outputs), lesson.weights.mean())
+    weights[:n_real] = lesson.weights
+    centre = np.average(outputs, axis=0, weights=weights)
+    amounts = np.zeros((len(outputs), OUTPUTS.start + outputs.shape[1]))
+    amounts[:n_real, ROWS], amounts[:n_real, REAL_WEIGHT] = (
+        lesson.counts,
+        lesson.weights,
+    )
+    amounts[:, WEIGHT] = weights
+    if np.ptp(outputs, axis=0).max() > _ROUNDING * np.abs(centre).max():
+        amounts[:, OUTPUTS] = weights[:, np.newaxis] * (outputs - centre)
+    all_bins = np.take_along_axis(bins, lesson.donors, axis=0)
+    root = _grow(all_bins, categorical, amounts, limits)
+    splits, sums = _flatten(root, values, bins, lesson.categories)
+    means = centre + sums[:, OUTPUTS] / sums[:, [WEIGHT]]
+    if classes is not None:
+        means = np.where(means > _ROUNDING, means, 0)
+        splits["probabilities"] = means = means / means.sum(axis=1, keepdims=True)
+    with_missing = np.flatnonzero(np.isnan(values).any(axis=0))
+    return make_nodes(
+        **splits,
+        value=means[:, 0] if classes is None else means.argmax(axis=1),
+        weight=sums[:, REAL_WEIGHT],
+        feature_names=names,
+        classes=classes,
+        features_with_missing=np.intersect1d(with_missing, splits["feature"]),
+    )
+
+
+def _bin_column(column: Array, is_categorical: bool) -> Array:
+    """Put a column's values in bins from 1, in order. Rare categories share bin 0."""
+    if is_categorical:
+        return np.where(column < MAX_BINS, column + 1, 0).astype(np.uint8)
+    known = np.sort(column[~np.isnan(column)])
+    tops = np.unique(known)
+    if len(tops) > MAX_BINS:
+        tops = np.unique(known[np.arange(1, MAX_BINS + 1) * len(known) // MAX_BINS - 1])
+    return np.where(np.isnan(column), 0, 1 + tops.searchsorted(column)).astype(np.uint8)
+
+
+def _grow(bins: Array, categorical: Array, amounts: Array, limits: Limits) -> Node:
+    """Return the root. ``amounts`` holds each row's part of ``Node.sums``."""
+    width, n_bins = bins.shape[1], int(bins.max()) + 1
+    cells = bins + np.arange(width, dtype=np.intc) * n_bins
+
+    def histogram(rows: Array) -> Array:
+        ends = np.arange(0, len(rows) * width + 1, width)
+        parts = np.ones(len(rows) * width), cells[rows].ravel(), ends
+        marks = sparse.csc_matrix(parts, shape=(width * n_bins, len(rows)))
+        return (marks @ amounts[rows]).reshape(width, n_bins, -1)
+
+    root = Node(0, amounts.sum(axis=0))
+    spread = (np.square(amounts[:, OUTPUTS]).sum(axis=1) / amounts[:, WEIGHT]).sum()
+    queue: list[tuple[float, int, Node, Array]] = []
+    turns = count()
+
+    def offer(node: Node, rows: Array) -> None:
+        if node.depth < limits.depth and node.sums[ROWS] >= 2 * limits.leaf_rows:
+            gain = _choose_split(node, histogram(rows), categorical, limits.leaf_rows)
+            if gain > LEAST_GAIN * spread:
+                # Large leaves go first: samples agree on their splits more often.
+                priority = gain * node.sums[WEIGHT]
+                heapq.heappush(queue, (-priority, next(turns), node, rows))
+
+    offer(root, np.arange(len(bins)))
+    n_leaves = 1
+    while queue and n_leaves < limits.leaves:
+        *_, node, rows = heapq.heappop(queue)
+        second = node.second[bins[rows, node.feature]]
+        n_leaves += 1
+        for side in (rows[~second], rows[second]):
+            node.children.append(Node(node.depth + 1, amounts[side].sum(axis=0)))
+            if n_leaves < limits.leaves:
+                offer(node.children[-1], side)
+    return root
+
+
+def _choose_split(node: Node, sums: Array, categorical: Array, least: float) -> float:
+    """Give a node its best split, and return the fall in squared error."""
+    weight = node.sums[WEIGHT]
+    filled = sums[:, :, WEIGHT] > 0
+    sums[:, :, OUTPUTS] -= sums[:, :, [WEIGHT]] * (node.sums[OUTPUTS] / weight)
+    order = np.tile(np.arange(1, sums.shape[1]), (len(sums), 1))
+    ranked = sums[:, 1:]
+    if categorical.any():
+        order[categorical] = 1 + _category_order(ranked[categorical])
+        ranked = ranked.copy()
+        ranked[categorical] = sums[
+            np.flatnonzero(categorical)[:, None], order[categorical]
+        ]
+    # The first branch of each candidate: without the missing values, and with them.
+    features, ends = np.nonzero(ranked[:, :, WEIGHT])
+    first = ranked.cumsum(axis=1)[features, ends]
+    twice = np.flatnonzero(filled[features, 0])
+    first = np.concatenate([first, first[twice] + sums[features[twice], 0]])
+    rows, shares = first[:, ROWS], first[:, WEIGHT] / weight
+    even = shares * (1 - shares)
+    allowed = (rows >= least) & (node.sums[ROWS] - rows >= least) & (even > 0)
+    if not allowed.any():
+        return 0.0
+    even = np.where(allowed, even, 1)
+    squares = np.einsum("ij,ij->i", first[:, OUTPUTS], first[:, OUTPUTS])
+    gains = allowed * squares / (weight * even)
+    best = int(np.argmax(gains * even**EVENNESS))
+    joined = best >= len(features)
+    place = twice[best - len(features)] if joined else best
+    node.feature = feature = int(features[place])
+    node.filled = filled[feature]
+    node.second = np.ones(sums.shape[1], dtype=bool)
+    node.second[order[feature, : ends[place] + 1]] = False
+    # What the node has not seen goes with the majority.
+    unseen = ~node.filled if categorical[feature] else 0
+    node.second[unseen] = shares[best] <= 0.5
+    if node.filled[0]:
+        node.second[0] = not joined
+    return float(gains[best])
+
+
+def _category_order(sums: Array) -> Array:
+    """Sort each column's categories along the main axis of their mean outputs."""
+    weights = np.maximum(sums[:, :, [WEIGHT]], np.finfo(float).tiny)
+    means = sums[:, :, OUTPUTS] / weights
+    axes = np.linalg.eigh(means.transpose(0, 2, 1) @ sums[:, :, OUTPUTS])[1][:, :, -1:]
+    return np.argsort((means @ axes)[:, :, 0], axis=1, kind="stable")
+
+
+def _flatten(
+    root: Node, values: Array, bins: Array, categories: list[Categories]
+) -> tuple[dict[str, Any], Array]:
+    """Return the splits as arguments of ``make_nodes``, and every node's sums."""
+    records, branches, sums = [], {}, []
+    stack = [(root, -1)]
+    while stack:
+        node, parent = stack.pop()
+        position = len(records)
+        sums.append(node.sums)
+        stack += [(child, position) for child in reversed(node.children)]
+        if not node.children:
+            records.append((parent, LEAF, math.nan, 0))
+            continue
+        feature, threshold = node.feature, math.nan
+        if (known := categories[feature]) is None:
+            threshold = _threshold(node, values[:, feature], bins[:, feature])
+        else:
+            pairs = list(zip(known, node.second[1:], strict=False))
+            branches[position] = [
+                sorted((one for one, to in pairs if to == side), key=_sorting_key)
+                for side in (False, True)
+            ]
+        records.append((parent, feature, threshold, int(node.second[0])))
+    names = "parent", "feature", "threshold", "missing"
+    splits: dict[str, Any] = dict(zip(names, zip(*records, strict=True), strict=True))
+    return splits | {"branches": branches}, np.array(sums)
+
+
+def _sorting_key(category: Any) -> tuple[bool, Any]:
+    return isinstance(category, str), category
+
+
+def _threshold(node: Node, column: Array, bins: Array) -> float:
+    """Return a short number in the middle half of the gap between the two sides."""
+    known = node.filled[bins] & (bins > 0)
+    second = node.second[bins]
+    if not (known & second).any():
+        return math.inf  # missing against present
+    low, high = (
+        float(column[known & ~second].max()),
+        float(column[known & second].min()),
+    )
+    middle = low / 2 + high / 2
+    for digits in range(17):
+        short = float(f"{middle:.{digits}e}")
+        if abs(short - middle) <= high / 4 - low / 4 and short < high:
+            return short
+    return low

@@ -1,0 +1,276 @@
+"""Distilled trees: what they ask their teacher, and what they make of the answers."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.metrics import r2_score
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from sklearn_treestab import Tree, as_tree
+from sklearn_treestab.inspection import split_significance
+from sklearn_treestab.learners import (
+    AnchoredTreeClassifier,
+    DistilledTreeClassifier,
+    DistilledTreeRegressor,
+)
+from sklearn_treestab.learners._distilled import _teacher
+
+SMALL = {"n_synthetic": 300, "random_state": 0}
+
+
+@pytest.fixture(autouse=True)
+def _a_small_forest(monkeypatch):
+    monkeypatch.setattr(_teacher, "N_TREES", 5)
+
+
+class Formula(RegressorMixin, BaseEstimator):
+    """A teacher that computes ``function``, and keeps the rows that it is asked."""
+
+    def __init__(self, function=None):
+        self.function = function
+
+    def fit(self, X, y):
+        self.fitted_ = True
+        return self
+
+    def predict(self, X):
+        self.asked_ = X
+        return np.zeros(len(X)) if self.function is None else self.function(X)
+
+
+def customers(count=300, seed=0):
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "age": rng.integers(18, 80, count),
+            "plan": rng.choice(["basic", "family", "plus", "pro"], count),
+            "debt": np.where(rng.random(count) < 0.2, np.nan, rng.random(count)),
+        }
+    )
+    leaves = X["plan"].isin(["basic", "plus"]) & (X["age"] < 50)
+    return X, np.where(leaves ^ (rng.random(count) < 0.05), "leaves", "stays")
+
+
+def numbers(count=200):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(count, 3))
+    return X, (X[:, 0] + rng.normal(size=count) > 0).astype(int)
+
+
+@parametrize_with_checks(
+    [DistilledTreeClassifier(n_synthetic=50), DistilledTreeRegressor(n_synthetic=50)]
+)
+@pytest.mark.slow
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_synthetic_rows_could_be_real():
+    X, _ = customers()
+    rng = np.random.default_rng(1)
+    X["plan"] = X["plan"].astype("category")
+    X["children"] = np.where(X["plan"] == "family", rng.integers(1, 4, len(X)), 0)
+    X["has_loan"] = X["debt"].notna()
+    X["joined_at"] = rng.integers(18, X["age"] + 1)
+    X["rent"], X["food"] = rng.integers(900, 1999, (2, len(X)))
+    X["total"] = X["rent"] + X["food"]
+    X[list("nsew")] = np.eye(4)[rng.integers(4, size=len(X))]
+    X.index = X.index[::-1] // 2
+    model = DistilledTreeRegressor(Formula(), n_synthetic=2000).fit(X, X["age"])
+    made = model.teacher_.asked_
+    assert made.dtypes.equals(X.dtypes)
+    assert len(made.drop_duplicates()) > 3 * len(X)
+    assert all(made[name].isin(X[name]).all() for name in X)
+    assert ((made["children"] > 0) == (made["plan"] == "family")).all()
+    assert (made["has_loan"] == made["debt"].notna()).all()
+    assert (made["joined_at"] <= made["age"]).all()
+    assert (made["total"] == made["rent"] + made["food"]).all()
+    assert (made[list("nsew")].sum(axis=1) == 1).all()
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame])
+def test_a_teacher_that_is_a_tree_is_recovered(form):
+    X, y = customers()
+
+    def function(rows):
+        grouped = np.isin(rows["plan"].to_numpy(), ["basic", "pro"])
+        unknown = np.isnan(rows["debt"].to_numpy())
+        return np.where(grouped, 9.0 + unknown, 2 * (rows["age"].to_numpy() > 40))
+
+    X = form({name: X[name].tolist() for name in X})
+    model = DistilledTreeRegressor(Formula(function), **SMALL).fit(X, y == "stays")
+    fresh = customers(seed=1)[0]
+    assert model.get_n_leaves() == 4
+    assert model.predict(fresh) == pytest.approx(function(fresh))
+    assert model.fidelity_ == pytest.approx(1)
+    assert Tree.from_json(as_tree(model).to_json()) == as_tree(model, X)
+
+
+def test_fidelity_is_to_the_frozen_teacher_and_rates_are_of_the_rows():
+    X, y = numbers()
+    teacher = LinearRegression().fit(X, X[:, 1])
+    before = pickle.dumps(teacher)
+    model = DistilledTreeRegressor(FrozenEstimator(teacher), max_depth=2, **SMALL)
+    model = clone(model).fit(X, y)
+    assert pickle.dumps(teacher) == before
+    assert model.feature_importances_.tolist() == [0, 1, 0]
+    assert model.fidelity_ == pytest.approx(r2_score(X[:, 1], model.predict(X)))
+    assert model.fidelity(-X) == pytest.approx(r2_score(-X[:, 1], model.predict(-X)))
+    nodes = as_tree(model)._nodes
+    means = pd.Series(y).groupby(model.apply(X)).mean()
+    assert nodes.observed[nodes.leaves, 0] == pytest.approx(means)
+
+
+@settings(max_examples=8, derandomize=True, deadline=None)
+@given(st.integers(1, 60), st.integers(1, 4), st.integers(2, 12))
+def test_limits_and_counts_are_in_real_rows(least, depth, leaves):
+    X, y = customers()
+    model = DistilledTreeClassifier(
+        min_samples_leaf=least, max_depth=depth, max_leaf_nodes=leaves, **SMALL
+    ).fit(X, y)
+    nodes, counts = (
+        as_tree(model)._nodes,
+        np.unique(model.apply(X), return_counts=True)[1],
+    )
+    assert counts.min() >= least
+    assert model.get_depth() <= depth
+    assert 2 <= model.get_n_leaves() <= leaves
+    assert nodes.n_rows[nodes.leaves].tolist() == counts.tolist()
+    assert nodes.weight[nodes.leaves].tolist() == counts.tolist()
+    assert model.fidelity(X) == pytest.approx(model.fidelity_)
+
+
+def test_weights_are_repeats_and_order_does_not_matter():
+    X, y = customers()
+    weights = np.arange(len(y)) % 4
+    rows = np.repeat(np.arange(len(y)), weights)[::-1]
+    model = DistilledTreeClassifier(max_depth=3, **SMALL)
+    expected = clone(model).fit(X.iloc[rows], y[rows]).predict_proba(X)
+    assert model.fit(X, y, weights).predict_proba(X) == pytest.approx(expected)
+
+
+def test_a_pipeline_teacher_gets_the_columns_and_the_weights():
+    X, y = customers()
+    step = make_column_transformer(
+        (OneHotEncoder(), ["plan"]), (StandardScaler(), ["age"])
+    )
+    teacher, weights = (
+        make_pipeline(step, LogisticRegression()),
+        1 + 4 * (y == "leaves"),
+    )
+    model = DistilledTreeClassifier(teacher, max_depth=3, **SMALL).fit(X, y, weights)
+    teacher.fit(X, y, logisticregression__sample_weight=weights)
+    assert model.teacher_[-1].coef_ == pytest.approx(teacher[-1].coef_)
+    agree = model.predict(X) == teacher.predict(X)
+    assert 0.8 < model.fidelity_ == pytest.approx(np.average(agree, weights=weights))
+
+
+@pytest.mark.parametrize(
+    "teacher",
+    [RidgeClassifier(), FixedThresholdClassifier(LogisticRegression(), threshold=0.15)],
+)
+def test_the_tree_decides_as_its_teacher_does(teacher):
+    X, y = numbers()
+    model = DistilledTreeClassifier(FrozenEstimator(teacher.fit(X, y)), **SMALL).fit(
+        X, y
+    )
+    assert np.mean(model.predict(X) == teacher.predict(X)) == model.fidelity_ > 0.93
+
+
+def test_rows_may_lack_a_class_of_the_teacher():
+    X, y = numbers()
+    y = y + (X[:, 1] > 1)
+    teacher = FrozenEstimator(LogisticRegression().fit(X, y))
+    model = DistilledTreeClassifier(teacher, **SMALL).fit(X[y > 0], y[y > 0])
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert (
+        as_tree(model)._nodes.observed[0, 0] == 0 < model.predict_proba(X)[:, 0].max()
+    )
+
+
+def test_predictions_are_steadier_than_those_of_cart():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1600, 5))
+    y = X[:, 0] + X[:, 1] + rng.normal(size=len(X))
+
+    def variance(model):
+        fits = [model.fit(X[k::8], y[k::8]).predict(X) for k in range(8)]
+        return np.var(fits, axis=0).mean()
+
+    distilled = DistilledTreeRegressor(
+        max_leaf_nodes=8, n_synthetic=1000, random_state=0
+    )
+    cart = DecisionTreeRegressor(max_leaf_nodes=8, random_state=0)
+    assert variance(distilled) < variance(cart) / 1.5
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_it_is_an_anchored_trees_first_version(stored):
+    X, y = customers()
+    first = DistilledTreeClassifier(max_leaf_nodes=3, **SMALL).fit(X, y)
+    assert split_significance(first, X, y)["real"].all()
+    previous = Tree.from_json(as_tree(first).to_json()) if stored else first
+    X, y = customers(seed=1)
+    second = AnchoredTreeClassifier(previous).fit(X, y)
+    assert second.get_n_leaves() == 3
+    assert np.mean(second.apply(X) == first.apply(X)) > 0.9
+
+
+def test_odd_columns_and_a_constant_target():
+    X, y = customers()
+    X = X.assign(name=[f"n{k}" for k in range(len(X))], none=np.nan, same="a")
+    model = DistilledTreeClassifier(max_depth=2, **SMALL).fit(X, y)
+    assert model.score(X.assign(name="new"), y) > 0.85
+    flat = DistilledTreeRegressor(**SMALL).fit(X, np.full(len(X), 0.1))
+    assert (flat.get_n_leaves(), flat.fidelity_) == (1, 1)
+
+
+X_FEW, Y_FEW = numbers(30)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"teacher": "forest"}, TypeError, "teacher must be"),
+        ({"teacher": LogisticRegression}, TypeError, "teacher must be"),
+        ({"teacher": LinearRegression()}, ValueError, "no classifier"),
+        ({"teacher": KNeighborsClassifier()}, ValueError, "sample_weight is given"),
+        ({"teacher": FrozenEstimator(LogisticRegression())}, NotFittedError, "teacher"),
+        (
+            {
+                "teacher": FrozenEstimator(
+                    DecisionTreeClassifier().fit(X_FEW, Y_FEW + 5)
+                )
+            },
+            ValueError,
+            "teacher's labels",
+        ),
+        ({"max_leaf_nodes": 1}, ValueError, "max_leaf_nodes must be"),
+        ({"min_samples_leaf": 0}, ValueError, "min_samples_leaf must be"),
+        ({"n_synthetic": -1}, ValueError, "n_synthetic must be"),
+    ],
+)
+def test_bad_input(options, error, message):
+    with pytest.raises(error, match=message):
+        DistilledTreeClassifier(**options).fit(X_FEW, Y_FEW, np.arange(30))
+
+
+def test_a_teacher_that_predicts_nan_is_refused():
+    X, y = customers()
+    with pytest.raises(ValueError, match="teacher must predict one finite number"):
+        DistilledTreeRegressor(Formula(lambda rows: rows["debt"])).fit(X, y == "stays")
