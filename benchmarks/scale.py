@@ -94,13 +94,16 @@ def parallel():
         "peer": partial(fits_alone, *arguments),
         "ours": partial(with_stability, *arguments),
         "parallel": partial(with_stability, *arguments, n_jobs=2),
+        # joblib keeps its workers, which have now imported scikit-learn.
+        "warm": partial(with_stability, *arguments, n_jobs=2),
     }
     times = best_times(jobs, repeats=1)
     cost, gain = times["ours"] / times["peer"], times["ours"] / times["parallel"]
     print(
         f"200,000 x 20, 10 folds, depth 5: StabilityCV takes {cost:.2f} times as long "
         f"as cross_validate and a full fit ({times['peer']:.1f} s); n_jobs=2 is "
-        f"{gain:.2f} times as fast (target 1.6: {verdict(gain >= 1.6)})",
+        f"{gain:.2f} times as fast (target 1.6: {verdict(gain >= 1.6)}), and "
+        f"{times['ours'] / times['warm']:.2f} times once its workers have started",
         flush=True,
     )
 
