@@ -93,7 +93,7 @@ def rule_table(
     for scores, view in zip(best, resamples.views, strict=True):
         other = encode(view.leaves()[rows])[1]
         sizes = np.bincount(other, weights)
-        both = cells(leaf, size, other[np.newaxis], len(sizes), weights)
+        both = cells(leaf, size, other, len(sizes), weights)
         either = mass[both.first] + sizes[both.second] - both.mass
         np.maximum.at(scores, both.first, np.minimum(both.mass / either, 1))
         predicted = view.predict().ravel()[rows]

@@ -6,7 +6,7 @@ Only the cells that are not zero are made, so time and memory are linear in rows
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import gammaln
@@ -42,61 +42,39 @@ def rows_of(arrays: Sequence[Array], chosen: Array) -> Array:
 
 
 class Cells(NamedTuple):
-    """Cells of several tables that share their first partition, in table order."""
+    """The cells of a table that are not zero, in order of ``second`` and ``first``."""
 
-    #: The region of the first partition.
+    #: The regions in the two partitions.
     first: Array
-    #: ``table * width + region`` in the second partitions.
     second: Array
-    #: Where each table's cells begin.
-    starts: Array
     rows: Array
     #: The sum of the rows' weights; ``rows`` if there are none.
     mass: Array
 
 
 def cells(
-    first: Array, height: int, seconds: Array, width: int, weights: Array | None
+    first: Array, height: int, second: Array, width: int, weights: Array | None
 ) -> Cells:
-    """Cross codes below ``height`` with each row of codes below ``width``."""
-    n_tables, n_rows = seconds.shape
-    shift = (height - 1).bit_length()
-    table_size = width << shift
-    is_small = table_size <= 2 * n_rows
-    kind: Any = np.intp if is_small or n_tables * table_size >= 2**31 else np.int32
-    keys = seconds.astype(kind)
-    table_starts = np.arange(n_tables, dtype=kind) * kind(table_size)
-    keys <<= shift
-    keys |= first
-    if n_tables > 1:
-        keys += table_starts[:, np.newaxis]
-    mass: Array
-    if is_small:
-        table = np.bincount(keys.ravel())
-        found = np.flatnonzero(table > 0)
-        mass = count = table[found]
-        if weights is not None:
-            mass = np.bincount(keys.ravel(), np.tile(weights, n_tables))[found]
+    """Cross codes below ``height`` with codes below ``width``."""
+    keys = second.astype(np.int64) * height + first
+    if height * width <= 2 * len(keys):  # counting is quicker than sorting
+        counts = np.bincount(keys)
+        found = np.flatnonzero(counts)
+        rows = counts[found]
+        mass = rows if weights is None else np.bincount(keys, weights)[found]
+    elif weights is None:
+        found, rows = np.unique(keys, return_counts=True)
+        mass = rows
     else:
-        if weights is None:
-            keys.sort(axis=1)
-        else:
-            order = keys.argsort(axis=1)
-            keys, weights = np.take_along_axis(keys, order, 1), weights[order.ravel()]
-        keys = keys.ravel()
-        is_edge = np.ones(len(keys) + 1, dtype=bool)
-        np.not_equal(keys[1:], keys[:-1], out=is_edge[1:-1])
-        edges = np.flatnonzero(is_edge)
-        found, count = keys[edges[:-1]].astype(np.intp), edges[1:] - edges[:-1]
-        mass = count if weights is None else np.add.reduceat(weights, edges[:-1])
-    starts = np.searchsorted(found, table_starts)
-    return Cells(found & ((1 << shift) - 1), found >> shift, starts, count, mass)
+        found, places, rows = np.unique(keys, return_inverse=True, return_counts=True)
+        mass = np.bincount(places, weights)
+    return Cells(found % height, found // height, rows, mass)
 
 
 def majority(codes: Array, labels: Array, weights: Array | None) -> Array:
     """Return each region's commonest label code. The smallest wins a tie."""
     height, width = int(labels.max()) + 1, int(codes.max()) + 1
-    table = cells(labels, height, codes[np.newaxis], width, weights)
+    table = cells(labels, height, codes, width, weights)
     starts = np.searchsorted(table.second, np.arange(width))
     # Sums of weights that differ by rounding alone still tie.
     best = np.maximum.reduceat(table.mass, starts) * (1 - 1e-12)
