@@ -11,6 +11,7 @@ import numpy as np
 
 from sklearn_treestab.metrics._contingency import Overlaps, Partitions
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._forests import ForestOutputs, is_plain_forest
 from sklearn_treestab.tree._usage import share_met
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
@@ -51,17 +52,24 @@ def read_outputs(view: ModelView, needs: Collection[str]) -> ModelOutputs:
     if "scores" in needs:
         is_classifier = view.traits().task == "classification"
         needs = {*needs, "probabilities" if is_classifier else "predictions"}
+    predict, probabilities = view.predict, view.probabilities
     if "leaves" in needs:
         output.n_rows = n_rows(view.X)
         # The legacy generator's stream is the same in every NumPy release.
-        rows = np.random.RandomState(0).permutation(output.n_rows)[:MAX_LEAF_ROWS]
-        leaves = view.leaves_of(rows).reshape(len(rows), -1)
+        order = np.random.RandomState(0).permutation(output.n_rows)
+        rows = order[:MAX_LEAF_ROWS]
+        if is_plain_forest(view):
+            forest = ForestOutputs(view, order, len(rows))
+            leaves, predict = forest.leaves, forest.predict
+            probabilities = forest.probabilities
+        else:
+            leaves = view.leaves_of(rows).reshape(len(rows), -1)
         output.leaves = np.array([encode(ids)[1] for ids in leaves.T])
         output.leaf_rows = rows.astype(np.min_scalar_type(output.n_rows))
     if "regions" in needs:
         output.regions = encode(view.leaves())[1]
     if "predictions" in needs:
-        predictions = view.predict()
+        predictions = predict()
         if predictions.ndim == 2 and predictions.shape[1] > 1:
             raise ValueError(
                 f"{view.name} predicts {predictions.shape[1]} outputs, and prediction "
@@ -73,7 +81,7 @@ def read_outputs(view: ModelView, needs: Collection[str]) -> ModelOutputs:
         else:
             output.predictions = predictions.astype(np.float64, copy=False)
     if "probabilities" in needs:
-        output.classes, output.probabilities = view.probabilities()
+        output.classes, output.probabilities = probabilities()
     if "trees" in needs and view.traits().kind == "ensemble":
         output.share_met = share_met([member.nodes() for member in view.members()])
     elif "trees" in needs:

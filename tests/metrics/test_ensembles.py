@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import make_classification
 from sklearn.ensemble import (
     AdaBoostClassifier,
@@ -18,11 +19,14 @@ from sklearn.ensemble import (
 )
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_treestab import make_stability_scorer, pairwise_stability
 from sklearn_treestab.metrics import _ensembles, _outputs
 from sklearn_treestab.tree import leaf_ids
+from sklearn_treestab.tree._views import ModelView
 
 MEASURES = "proximity_agreement", "adjusted_proximity"
 X, Y = make_classification(600, 6, n_informative=4, n_classes=3, random_state=0)
@@ -116,6 +120,38 @@ def test_a_sample_of_rows_and_pairs_is_close_and_fixed(forests, monkeypatch):
     assert sampled != exact
     assert sampled == pytest.approx(exact, abs=0.03)
     assert both(forests, X, sample_weight=weights) == sampled
+
+
+class Contrary(RandomForestClassifier):
+    def predict_proba(self, X):
+        return super().predict_proba(X)[:, ::-1]
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RandomForestClassifier(4, class_weight={0: 1, 1: 3, 2: 1}, min_samples_leaf=3),
+        make_pipeline(StandardScaler(), RandomForestClassifier(4)),  # with tied votes
+        ExtraTreesRegressor(4),
+        TransformedTargetRegressor(
+            ExtraTreesRegressor(4), transformer=StandardScaler()
+        ),
+        Contrary(4),
+    ],
+)
+def test_one_pass_gives_a_forests_own_outputs(model, monkeypatch):
+    monkeypatch.setattr(_outputs, "MAX_LEAF_ROWS", 250)
+    model.fit(X[:200], Y[:200])
+    needs = {"leaves", "scores", "predictions"}
+    output = _outputs.read_outputs(ModelView(model, X), needs)
+    if output.labels is None:
+        np.testing.assert_array_equal(output.predictions, model.predict(X))
+    else:
+        labels = output.labels[output.predictions]
+        np.testing.assert_array_equal(labels, model.predict(X))
+        np.testing.assert_array_equal(output.probabilities, model.predict_proba(X))
+    own = leaf_ids(model, X[output.leaf_rows])
+    assert adjusted_rand_score(own[:, 3], output.leaves[3]) == 1
 
 
 def test_memory_holds_no_matrix_of_rows(forests):
