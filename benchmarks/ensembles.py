@@ -1,6 +1,7 @@
 """Drivers, regions and costs of whole ensembles.
 
-Name parts to run only those: drivers, errors, regions, sampling, cost, memory.
+Name parts to run only those: drivers, errors, lone_noise, regions, sampling, cost,
+memory.
 """
 
 import sys
@@ -52,12 +53,12 @@ def evaluate(model, X, y, n_repeats, measures="agreement"):
     return StabilityCV(model, **options).fit(X, y)
 
 
-def drivers(n_sets=3):
-    print(f"{n_sets} data sets of 3,000 rows, 5 drivers and 5 noise columns; 10 refits")
+def drivers(n_sets=2):
+    print(f"{n_sets} data sets of 3,000 rows, 5 drivers and 5 noise columns; 6 refits")
     for name, model in MODELS.items():
         found, false, misled = 0, 0, []
         for seed in range(n_sets):
-            evaluation = evaluate(model, *data(3000, seed), n_repeats=5)
+            evaluation = evaluate(model, *data(3000, seed), n_repeats=3)
             table = importance_stability(evaluation).features
             held = set(table["feature"][table["holds"]])
             found += len(held & set(EFFECTS))
@@ -75,7 +76,7 @@ def drivers(n_sets=3):
 
 def errors(n_sets=100):
     """Count false drivers under quick models, among them the least noisy one."""
-    print(f"{n_sets} data sets of 400 rows, 10 noise columns; 10 refits")
+    print(f"{n_sets} data sets of 400 rows with 10 noise columns; 10 refits")
     tree = DecisionTreeClassifier(max_depth=3, random_state=0)
     for model in (LinearRegression(), tree):
         for strength in (0, 1):
@@ -91,6 +92,19 @@ def errors(n_sets=100):
                 f"holds in {wrong / n_sets:.0%} of the sets",
                 flush=True,
             )
+
+
+def lone_noise(n_sets=100):
+    """One noise column gets no help from Holm's correction: the hardest case."""
+    forest, wrong = RandomForestClassifier(8, random_state=0), 0
+    for seed in range(n_sets):
+        X, y = data(400, seed, n_noise=1, strength=2)
+        rows = X.iloc[:, [0, 3, 5]].to_numpy()
+        table = importance_stability(evaluate(forest, rows, y, 3)).features
+        wrong += "x2" in table["feature"][table["holds"]]
+    print(
+        f"8 trees, 2 drivers, 6 refits: the noise column holds in {wrong} of {n_sets}"
+    )
 
 
 def regions():
@@ -136,7 +150,7 @@ class Timed(RandomForestClassifier):
         return self
 
 
-def cost(n_repeats=3):
+def cost(n_repeats=2):
     X, y = data(20_000, 0, n_noise=15)
     for depth in (None, 8):
         forest = Timed(max_depth=depth, random_state=0)
@@ -166,7 +180,7 @@ def memory():
 
 
 if __name__ == "__main__":
-    every = drivers, errors, regions, sampling, cost, memory
+    every = drivers, errors, lone_noise, regions, sampling, cost, memory
     parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         parts[name]()

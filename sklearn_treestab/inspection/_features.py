@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_treestab.inspection._resamples import Resamples
+from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
 from sklearn_treestab.inspection._splits import (
     MIN_ROWS,
     MIN_SIMILARITY,
@@ -16,6 +16,7 @@ from sklearn_treestab.inspection._splits import (
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._usage import share_met
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._text import in_order, objects
 from sklearn_treestab.utils._validation import check_flag
 
@@ -77,6 +78,11 @@ def feature_usage(
     ('petal width (cm)', 1.0)
     """
     resamples = Resamples(evaluation)
+    if not resamples.traits.has_leaves:
+        raise NotInspectableError(
+            f"The estimator of evaluation is {resamples.traits.name}, which has no "
+            "trees that can be read. Use importance_stability, which takes any model."
+        )
     matches = None
     if check_flag(stand_ins, "stand_ins") and resamples.traits.kind != "ensemble":
         matches = Recurrence(resamples, min_similarity, min_rows)
@@ -110,7 +116,10 @@ def feature_table(resamples: Resamples, matches: Recurrence | None) -> dict[str,
     for feature, values in resamples.columns(np.flatnonzero(is_numeric), full_trees[0]):
         span[feature] = np.percentile(values, [1, 99])
     table = {
-        "feature": objects(list(names)),
+        # LightGBM writes the spaces in a name as underscores.
+        "feature": objects(
+            list((is_ensemble and column_names(resamples.data.X)) or names)
+        ),
         "in_full": full.frequency > 0,
         "frequency": frequency,
         "ci_low": low,

@@ -1,7 +1,7 @@
 """What each refit loses on its held-out rows when a feature is shuffled.
 
 scikit-learn's ``permutation_importance`` gives one score per shuffle. This keeps the
-loss of each row, which yields a standard error from a single shuffle, and predicts
+loss of each row, which yields a standard error over the rows, and predicts
 many shuffled copies at once, which spares a forest's overhead per call.
 """
 
@@ -22,6 +22,9 @@ from sklearn_treestab.utils._dataframes import as_table, is_frame, take_rows
 from sklearn_treestab.utils._labels import align, check_ids, encode
 from sklearn_treestab.utils._statistics import MIN_UNITS
 
+#: A refit is tried on about this many rows. Fewer are shuffled several times, or the
+#: luck of one shuffle would pass for a difference between refits.
+MAX_ROWS, _MAX_SHUFFLES = 5000, 5
 #: Rows, or groups of them, are pooled into at most this many independent blocks.
 _MAX_BLOCKS = 1024
 #: The most rows, and the most cells, that one call of ``predict`` gets.
@@ -124,9 +127,14 @@ def _of_refit(
     """Return each set's drop, its rise in loss by block, and the blocks' weights."""
     generator = np.random.RandomState(seed)
     rows = generator.permutation(rows)[:max_rows]
+    wanted = min(max_rows or MAX_ROWS, MAX_ROWS) // len(rows)
+    steps = range(max(1, min(wanted, _MAX_SHUFFLES, len(rows) - 1)))
+    # The rows are in random order, so each takes the values of those just before it.
+    donors = take_rows(
+        held_out.X, np.concatenate([np.roll(rows, k + 1) for k in steps])
+    )
+    rows = np.tile(rows, len(steps))
     own, y = take_rows(held_out.X, rows), held_out.y[rows]
-    # The rows are in random order, so each takes the values of the one before it.
-    donors = take_rows(held_out.X, np.roll(rows, 1))
     weights = np.ones(len(rows)) if held_out.weights is None else held_out.weights[rows]
 
     def by_block(values: Array) -> Array:

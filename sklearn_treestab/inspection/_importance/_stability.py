@@ -11,7 +11,10 @@ import numpy as np
 from scipy import linalg, stats
 from sklearn.metrics import check_scoring
 
-from sklearn_treestab.inspection._importance._permutation import permutation_importances
+from sklearn_treestab.inspection._importance._permutation import (
+    MAX_ROWS,
+    permutation_importances,
+)
 from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
 from sklearn_treestab.tree._nodes import LEAF, make_nodes
 from sklearn_treestab.tree._pipeline._trace import trace_back
@@ -97,6 +100,8 @@ class ImportanceStability:
         Its 95% jackknife interval; NaN below three models or repetitions.
     method : str
         As given.
+    alpha : float
+        As given.
     top_k : int
         As given, or the number of features if that is less.
     unit : str
@@ -120,6 +125,7 @@ class ImportanceStability:
     rank_stability: float
     rank_stability_interval: tuple[float, float]
     method: str
+    alpha: float
     top_k: int
     unit: str
 
@@ -162,7 +168,7 @@ def importance_stability(
     scoring: Any = None,
     feature_groups: Mapping[str, Sequence[str | int]] | None = None,
     alpha: float = 0.05,
-    max_rows: int | None = 5000,
+    max_rows: int | None = MAX_ROWS,
     random_state: Any = 0,
     n_jobs: int | None = None,
 ) -> ImportanceStability:
@@ -194,7 +200,8 @@ def importance_stability(
     alpha : float, default=0.05
         The chance allowed that any feature without a bearing on the target holds.
     max_rows : int or None, default=5000
-        The most held-out rows to try each refit on. Raise it for a rare class.
+        The most held-out rows to try each refit on; raise it for a rare class. Few
+        rows are shuffled up to five times each.
     random_state : int, RandomState or None, default=0
         Seeds the shuffles.
     n_jobs : int, default=None
@@ -224,7 +231,13 @@ def importance_stability(
     top_k = check_count(top_k, "top_k", 1)
     alpha = check_number(alpha, "alpha", 0, 1, "neither")
     max_rows, seed = check_limit(max_rows, "max_rows", 2), fixed_seed(random_state)
-    table = as_table(resamples.data.X)
+    try:
+        table = as_table(resamples.data.X)
+    except ValueError as error:  # a pipeline can take a list of texts
+        raise NotInspectableError(
+            "Importances are of columns, and the X of evaluation is not a table. Pass "
+            "a dataframe, and pick its columns with a ColumnTransformer."
+        ) from error
     columns = _columns_by_feature(table, feature_groups)
     sets = list(columns.values())
     if method == "model":
@@ -270,6 +283,7 @@ def importance_stability(
         rank_stability=stability.mean,
         rank_stability_interval=(low, high),
         method=method,
+        alpha=alpha,
         top_k=top_k,
         unit=unit,
     )
