@@ -129,7 +129,12 @@ def test_verdicts(evaluations):
             ["tree", "rules", *SECTIONS[3:]],
             "no splits",
         ),
-        (RandomForestClassifier(2), "agreement", SECTIONS[4:], "not a single tree"),
+        (
+            RandomForestClassifier(2),
+            "agreement",
+            ["drivers", "rows that move most", *SECTIONS[4:]],
+            "all the refits",
+        ),
         (make_pipeline(PCA(2), tree()), None, ["rules", *SECTIONS[4:]], "step 'pca'"),
     ],
     ids=["regression", "one leaf", "forest", "pca"],

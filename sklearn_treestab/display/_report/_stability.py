@@ -15,6 +15,7 @@ from sklearn_treestab.display._boxes import (
     recurrence_key,
     verdicts_of,
 )
+from sklearn_treestab.display._report._ensemble import ensemble_sections
 from sklearn_treestab.display._report._html import (
     Report,
     aside,
@@ -106,7 +107,11 @@ class StabilityReport(Report):
 
 
 def stability_report(
-    evaluation: Any, *, title: str = "Stability report", search: Any = None
+    evaluation: Any,
+    *,
+    title: str = "Stability report",
+    search: Any = None,
+    importance: Any = None,
 ) -> StabilityReport:
     """Make one self-contained page on which parts of a model can be trusted.
 
@@ -124,6 +129,10 @@ def stability_report(
     search : estimator, default=None
         The fitted search that chose the model, such as a ``GridSearchCV``, to list its
         candidates. If the estimator of ``evaluation`` is a search, that is the default.
+    importance : ImportanceStability, default=None
+        The result of :func:`importance_stability` on this evaluation, to show its
+        drivers and the rows whose scores move most. An ensemble gets those two parts
+        in place of a tree; by default its drivers are computed here, which takes time.
 
     Returns
     -------
@@ -148,7 +157,13 @@ def stability_report(
         check_search(search)
     elif is_search(run.full) and hasattr(run.full, "cv_results_"):
         search = run.full
-    findings_on_parts, parts = _parts(resamples)
+    findings_on_parts, parts = [], []
+    has_regions = resamples.traits.kind in ("tree", "clusterer")
+    if has_regions:
+        findings_on_parts, parts = _parts(resamples)
+    if importance is not None or not has_regions:
+        sentences, sections = ensemble_sections(evaluation, importance)
+        findings_on_parts, parts = findings_on_parts + sentences, parts + sections
     verdict = [
         *findings_on_parts[:1],
         f"{_stability(summary, run)} {_agreement(summary, resamples)}",
