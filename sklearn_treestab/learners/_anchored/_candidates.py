@@ -30,7 +30,7 @@ SPLIT_ARRAYS = (
 #: One update moves at most this many thresholds on a path. Each doubles the work below.
 MOVES_PER_PATH = 2
 #: Below a moved threshold, a node is regrown anew if its rows differ by this share.
-_OTHER_ROWS = 0.02
+_OTHER_ROWS = 0.1
 #: A subtree is grown on a sample of its node's rows, of at least this many. The sample
 #: is large enough to show any gain that could pay the price; all rows then judge it.
 _LEAST_SAMPLE = 2000
@@ -171,8 +171,9 @@ class Candidates:
         span = slice(origin, origin + len(nodes))
         noise = _prices.noise_below(routed, self.prices)
         gain = _prices.own_gains(routed) / noise
-        # A move that gains less than half its price could only be paid for by others.
-        enough = self._move_price[span] / 2
+        # Each move doubles the work below it, and one that gains less than its usual
+        # price is mostly luck. At lower costs, regrowing takes such gains.
+        enough = self._move_price[span]
         may_move = may_move & np.isfinite(nodes.threshold) & ~self.lost[span]
         may_move &= routed.loss > enough
         looks_idle = (gain < 2 * _prices.USEFUL_GAIN) & (self._n_splits[span] > 1)

@@ -21,6 +21,8 @@ STOP, SPLIT, HOLD = -1, -2, -3
 CHANGES, LEAVES, CHURN, WEIGHTED_CHURN = range(4)
 #: Even at a cost of 0, rounding errors must not pay for a change.
 _LEAST_COST = 1e-6
+#: No change pays beyond this cost, and the price of a forced one would drown the loss.
+_GREATEST_COST = 1e9
 #: Ways to spend the budgets are told apart exactly up to this many levels of each, by
 #: how many budgets bind. Beyond that, the cheapest of each band stands for it.
 _LEVELS = {1: 256, 2: 48, 3: 24}
@@ -75,12 +77,13 @@ class Chooser:
         candidates = self.candidates
         may_stop = candidates.gather(lambda one: one.may_stop)
         may_split = candidates.gather(lambda one: one.may_split)
-        if cost < math.inf:
+        if cost == math.inf:  # only what has lost its column goes
+            may_split &= self.owner == 0
+            may_stop &= self.is_old_leaf | candidates.lost[self.origin]
+        else:
             too_deep = candidates.old.depths[self.origin] >= candidates.limits.depth
             may_split &= self.is_new | ~too_deep
-        # From here on, the least change costs more than all that it could save.
-        prohibitive = 1 + (self.loss[0] + self.rent.sum()) / candidates.prices.unit
-        cost = min(max(cost, _LEAST_COST), prohibitive)
+        cost = min(max(cost, _LEAST_COST), _GREATEST_COST)
         return (
             np.where(may_stop, self.loss + cost * self.stop_price, math.inf),
             np.where(may_split, self.rent + cost * self.split_price, math.inf),

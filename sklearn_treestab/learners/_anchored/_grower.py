@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -218,6 +219,7 @@ class Grower:
             if not own and rows.named:  # an inherited step may go by position
                 table = select_columns(table, [rows.names[k] for k in order])
             self._fit_any(model, table)
+        self._core = clone(self.parts.core)
         self.limits = self._read_limits()
 
     def _fit_cart(self, model: Any, order: list[int], old: Nodes | None) -> None:
@@ -325,7 +327,7 @@ class Grower:
         leaf_share = limits.leaf_weight / self.weights[rows].sum()
         if leaf_share > 0.5 or limits.leaves - depth < 2 or not weights @ (y != y[0]):
             return None
-        sampled, core = len(sample) / len(rows), clone(self.parts.core)
+        sampled, core = len(sample) / len(rows), copy.copy(self._core)
         wanted = {
             "max_depth": limits.depth - depth,
             "max_leaf_nodes": limits.leaves - depth,
@@ -339,7 +341,11 @@ class Grower:
         for name, value in wanted.items():
             if getattr(core, name, None) is not None:
                 setattr(core, name, value)
-        core.fit(take_rows(self._matrix, sample), y, sample_weight=weights)
+        # The fit on all rows has checked both the parameters and the rows.
+        is_clean = self._columns is not None and not self._columns.has_missing
+        options = {"check_input": False} if is_clean else {}
+        with config_context(skip_parameter_validation=True):
+            core.fit(take_rows(self._matrix, sample), y, weights, **options)
         nodes = ModelView(core).nodes(splits_only=True)
         if len(nodes) == 1:
             return None
@@ -382,6 +388,7 @@ class _OneHot:
             else:
                 codes = rows.factor(feature).positions
                 self.matrix[:, place] = np.where(codes < 0, np.nan, codes == code)
+        self.has_missing = bool(np.isnan(self.matrix.min(axis=0)).any())
 
     def check_signs(self, monotonic_cst: Any) -> Array:
         """Return the monotonic constraint of each of the user's columns."""

@@ -17,10 +17,10 @@ from sklearn_treestab.utils import Array
 #: The best of all splits of pure noise gains about this many units.
 LUCK = 12.0
 #: The prices of a new split, and of dropping an old one.
-NEW, DROP = 16.0, 6.0
+NEW, DROP = 16.0, 10.0
 #: The price of moving a threshold, times the root of the number of leaves below it:
 #: the more leaves the moved rows can fall into, the luckier the best threshold is.
-MOVE = 8.0
+MOVE = 10.0
 #: A new split costs at least this many times the squared error of a row that it parts
 #: from the rest. Where noise is rare and large, one outlier would pay for it otherwise.
 OUTLIERS = 3.0
@@ -29,7 +29,7 @@ OUTLIERS = 3.0
 LARGE_SAMPLE = 1500
 #: If all the rows are those that the old tree was fitted on, prices fall by this share.
 #: Its own splits then look as much too good as new ones do.
-SEEN_DISCOUNT = 0.6
+SEEN_DISCOUNT = 0.75
 #: Noise is at least this share of the target's variance, so changes are never free.
 LEAST_NOISE = 0.005
 

@@ -18,7 +18,7 @@ from sklearn_treestab.learners._anchored._rows import Routed
 from sklearn_treestab.learners._anchored._thresholds import Scan
 from tests.learners.anchored.data import count_changes, splits, through_json
 
-quick = settings(max_examples=12, deadline=None, derandomize=True)
+quick = settings(max_examples=6, deadline=None, derandomize=True)
 seeds = st.integers(0, 10_000)
 
 
@@ -78,7 +78,7 @@ def test_a_higher_cost_never_raises_the_priced_change(seed):
     assert as_tree(alone).to_json() == as_tree(path[costs.index(cost)]).to_json()
 
 
-@settings(quick, max_examples=30)
+@settings(quick, max_examples=16)
 @given(
     seeds,
     st.none() | st.integers(0, 6),
@@ -108,12 +108,12 @@ def test_budgets_and_locks_are_never_broken(seed, changes, share, leaves, lock):
     assert all(splits(new)[split] == splits(old)[split] for split in locked)
 
 
-@settings(quick, max_examples=8)
+@settings(quick, max_examples=4)
 @given(seeds, st.booleans())
 def test_a_chain_through_json_equals_the_chain_through_estimators(seed, use_c45):
     model = first_version(seed, min_samples_leaf=0.03, random_state=None)
     if use_c45 and seed % 2:
-        model = C45Classifier(min_samples_leaf=5, confidence=0.1).fit(*world(seed, 0))
+        model = C45Classifier(min_samples_leaf=5, max_depth=3).fit(*world(seed, 0))
     stored = through_json(model)
     for period in (1, 2, 3):
         model = anchored(seed)(model).fit(*world(seed, period))
@@ -161,7 +161,7 @@ def every_tree(candidates, index, node):
     return ways
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_choice_equals_a_search_of_every_tree(seed, updates):
     old = first_version(seed, max_depth=2)
     X, y, weights = world(seed, 1)

@@ -1,0 +1,1 @@
+"""Does an anchored tree score as a refit does, and how much less does it change?"""
