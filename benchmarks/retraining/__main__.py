@@ -1,8 +1,10 @@
 """Replay retraining on public and simulated data, and time an update.
 
 Name the parts to run only those: growing, sliding, stream, sizes, depths, long,
-planted, speed. The score is accuracy or R² on the next period. river's EFDT is shown if
-river is installed.
+planted, speed; and the drifts: none, sudden, local, slow.
+
+The score is accuracy or R² on the next period. river's EFDT is shown if river is
+installed.
 """
 
 import importlib.util
@@ -54,11 +56,16 @@ def show_policies(runs):
         )
 
 
+def drifts(offered):
+    """Return the drifts that the command names, or else all that are offered."""
+    return [drift for drift in offered if drift in sys.argv] or offered
+
+
 def sets(window):
-    for drift in DRIFTS:
+    for drift in drifts(DRIFTS):
         runs = {
             name: replay(
-                *streams.shuffled(name, drift), window, baselines=drift in DRIFTS[:2]
+                *streams.shuffled(name, drift), window, baselines=drift == "sudden"
             )
             for name in (*streams.TUNING, *streams.CONFIRMING)
         }
@@ -116,7 +123,7 @@ def both_tasks(size, drift, depth):
 def sizes():
     """Simulated rows at depth 5, with a window of one period."""
     for size in (300, 3_000, 30_000, 300_000):
-        for drift in DRIFTS[:2]:
+        for drift in drifts(DRIFTS[:2]):
             report(f"{size} rows, {drift}", both_tasks(size, drift, 5), drift)
 
 
@@ -124,7 +131,7 @@ def depths():
     """Deep and fully grown trees, on three of the confirming sets."""
     for window, length in reversed(WINDOWS.items()):
         for depth in (None, 10):
-            for drift in DRIFTS[:2]:
+            for drift in drifts(DRIFTS[:2]):
                 runs = {
                     name: replay(*streams.shuffled(name, drift), length, depth)
                     for name in streams.CONFIRMING[::2]
@@ -173,9 +180,11 @@ def planted(n_runs=100):
             model = anchored(old, clone(cart).set_params(max_depth=4))
             changes = model.fit(X, outcome(X, shift, classes, rng)).changes_
             changed = np.flatnonzero(changes["action"] != "kept")
+            # The leaf's parent may be a split of noise on that very column.
             found += (
                 len(changed) == 1
-                and changes["node_before"][changed[0]] == old.apply(X)[inside][0]
+                and changes["n_rows"][changed[0]] >= inside.sum()
+                and changes["n_changed"][changed[0]] == 1
                 and changes["after"][changed[0]].startswith("x7")
             )
         task = "classes" if classes else "values"
@@ -227,6 +236,6 @@ def speed():
 if __name__ == "__main__":
     require_data()
     for part in (growing, sliding, stream, sizes, depths, long, planted, speed):
-        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+        if part.__name__ in sys.argv[1:] or set(sys.argv[1:]) <= set(DRIFTS):
             print(f"\n{part.__doc__}", flush=True)
             part()

@@ -82,7 +82,7 @@ class Candidates:
         self.fixed = old.subtree_sums(locked * 1) > 0
         self._drop_price = self.prices.of_drop(self.kept)
         self._n_splits = old.subtree_sums((old.feature != LEAF) * 1)
-        self._move_price = self.prices.of_move(self.kept.over_leaves(np.ones(len(old))))
+        self._move_price = self.prices.of_move(self.kept)
         self._grown: dict[int, Nodes | None] = {}
 
         self.all: list[Candidate] = []
@@ -130,7 +130,7 @@ class Candidates:
             split_changes=is_moved * 1,
             may_stop=free & ~is_moved,
             may_split=(nodes.feature != LEAF) & ~self.lost[span],
-            rent=self.prices.rent(idle, routed),
+            rent=self.prices.rent(idle, routed, self._drop_price[span]),
             gains=gains,
         )
         start = self._append(candidate)

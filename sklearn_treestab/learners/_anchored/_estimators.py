@@ -220,7 +220,7 @@ def _fit_together(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> 
         )
     else:
         old = share_classes(in_columns(read, rows), rows)
-        locked = find_locks(first.locked, old)
+        locked = find_locks(first.locked, old, rows)
         if estimator is None:
             estimator = default_estimator(first.previous, read, rows)
         grower = Grower(estimator, rows, read, own=first.estimator is not None)

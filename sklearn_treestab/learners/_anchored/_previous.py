@@ -12,7 +12,7 @@ import numpy as np
 
 from sklearn_treestab.learners._anchored._rows import Rows
 from sklearn_treestab.tree._exceptions import NoRouteError, for_rows
-from sklearn_treestab.tree._export import split_text
+from sklearn_treestab.tree._export import split_text, worded_for
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
@@ -143,7 +143,7 @@ def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
     labels = sorted({*new, *old})
     places = {label: place for place, label in enumerate(labels)}
     if len(labels) > len(new):
-        dtype = None if rows.classes.dtype.kind == "U" else rows.classes.dtype
+        dtype = object if rows.classes.dtype == object else None
         rows.classes = np.array(labels, dtype=dtype)
         rows.y = np.array([places[label] for label in new])[rows.y]
     moved = np.array([places[label] for label in old])
@@ -163,7 +163,7 @@ def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
     )
 
 
-def find_locks(locked: Any, nodes: Nodes) -> Array:
+def find_locks(locked: Any, nodes: Nodes, rows: Rows) -> Array:
     """Mark the splits that ``locked`` names, by id, by column or in words."""
     marked = np.zeros(len(nodes), dtype=bool)
     splits = nodes.splits
@@ -173,7 +173,11 @@ def find_locks(locked: Any, nodes: Nodes) -> Array:
         elif lock in nodes.feature_names:
             found = nodes.feature[splits] == nodes.feature_names.index(lock)
         else:
-            found = np.array([split_text(nodes, at) == lock for at in splits], bool)
+            wordings = [nodes]
+            with suppress(ValueError):  # as tables print it, unless a column is lost
+                wordings.append(worded_for(nodes, rows.table))
+            texts = [[split_text(one, at) for one in wordings] for at in splits]
+            found = np.array([lock in spellings for spellings in texts], dtype=bool)
         if not found.any():
             examples = {int(nodes.ids[at]): split_text(nodes, at) for at in splits[:3]}
             raise ValueError(

@@ -18,6 +18,9 @@ from sklearn_treestab.utils import Array
 LUCK = 12.0
 #: The prices of a new split, and of dropping an old one.
 NEW, DROP = 16.0, 10.0
+#: Below this many levels, a split of fewer rows than this is cheaper to drop, in
+#: proportion. The twigs of a fully grown tree would otherwise outweigh any change.
+FULL_PRICE_DEPTH, FULL_PRICE_ROWS = 6, 100
 #: The price of moving a threshold, times the root of the number of leaves below it:
 #: the more leaves the moved rows can fall into, the luckier the best threshold is.
 MOVE = 10.0
@@ -57,26 +60,39 @@ class Prices:
 
     def of_new(self, routed: Routed) -> Array:
         """Return the price of each split of a regrown tree."""
-        return self.scale * _least_gains(routed, NEW * self.noise, _local_noise(routed))
+        usual = NEW * self._noise_at(routed)
+        return self.scale * _least_gains(routed, usual, _local_noise(routed))
+
+    def _noise_at(self, routed: Routed) -> Array:
+        """Return the noise of the whole tree, or of a split's rows if that is more.
+
+        Luck is greater in a leaf with even odds than in the average one. But errors
+        of more than twice the usual are mostly signal that is not yet split off.
+        """
+        return np.clip(noise_below(routed, self), self.noise, 2 * self.noise)
 
     def of_drop(self, routed: Routed) -> Array:
         """Return the price of dropping each node's split, and all those below it."""
         nodes = routed.nodes
-        is_split = nodes.feature != LEAF
-        return DROP * self.unit * nodes.subtree_sums(is_split * _ways(routed))
+        size = np.clip(routed.count, 2, FULL_PRICE_ROWS) / FULL_PRICE_ROWS
+        shares = np.where(nodes.depths < FULL_PRICE_DEPTH, 1.0, size) * _ways(routed)
+        return DROP * self.unit * nodes.subtree_sums(shares * (nodes.feature != LEAF))
 
-    def of_move(self, n_leaves: Array) -> Array:
-        """Return the price of moving the threshold above so many leaves."""
-        return MOVE * self.unit * np.sqrt(n_leaves)
+    def of_move(self, routed: Routed) -> Array:
+        """Return the price of moving each split's threshold."""
+        n_leaves = routed.over_leaves(np.ones(len(routed.nodes)))
+        # Above other splits, the children's errors hold signal too.
+        noise = np.where(n_leaves == 2, self._noise_at(routed), self.noise)
+        return MOVE * self.scale * noise * np.sqrt(n_leaves)
 
-    def rent(self, idle: Array, routed: Routed) -> Array:
+    def rent(self, idle: Array, routed: Routed, drop_price: Array) -> Array:
         """Return what it costs to keep splits that have been idle for so long.
 
         It does not follow ``change_cost``, so a higher cost means more patience. The
         splits below add to it, since they have to go too.
         """
         own = DROP * self.unit * _ways(routed)
-        return np.maximum(idle - PATIENCE, 0) * (own + self.of_drop(routed) / 4)
+        return np.maximum(idle - PATIENCE, 0) * (own + drop_price / 4)
 
 
 def set_prices(refit: Routed, old: Routed) -> Prices:
@@ -131,7 +147,7 @@ def _ways(routed: Routed) -> Array:
     return np.maximum(routed.over_children(routed.weight > 0) - 1, 1)
 
 
-def _least_gains(routed: Routed, usual: float, local: Array) -> Array:
+def _least_gains(routed: Routed, usual: float | Array, local: Array) -> Array:
     """Return what each split must gain: the usual, or more to part a few outliers."""
     return np.maximum(usual * _ways(routed), OUTLIERS * local)
 

@@ -314,3 +314,15 @@ def test_large_nodes_are_grown_on_a_sample_that_ignores_the_order_of_rows():
     model = Regressor(true_tree()).fit(X, y)
     assert list(changed(model).action) == ["grown"]
     assert splits(Regressor(true_tree()).fit(X[::-1], y[::-1])) == splits(model)
+
+
+def test_a_leaf_of_zeros_predicts_exactly_zero():
+    X, y = draw(21)
+    model = Regressor(true_tree()).fit(X, np.where(X.a <= 0, 0, y))
+    assert not model.predict(X[X.a <= 0]).any()
+
+
+def test_an_old_class_survives_a_target_of_a_narrower_type():
+    X, y = draw(22, n=200)
+    old = DecisionTreeClassifier(max_depth=2).fit(X, np.digitize(y, [1, 3]))
+    assert Classifier(old).fit(X, y > 2).classes_.tolist() == [0, 1, 2]
