@@ -133,12 +133,14 @@ class BacktestDisplay:
         times = {period: time for time, period in enumerate(dict.fromkeys(periods))}
         names, marks = list(dict.fromkeys(policies)), []
         for name, colour, marker in zip(names, cycle(PALETTE), cycle(_MARKERS)):
-            own, style = policies == name, {"color": colour, "marker": marker}
+            own = policies == name
+            # Markers are hollow, since policies that keep the splits coincide.
+            style = {"color": colour, "marker": marker, "fillstyle": "none"}
             point = np.nanmean(changes[own]), np.nanmean(scores[own])
-            marks += panels[0].plot(*point, linestyle="", markersize=8, **style)
+            marks += panels[0].plot(*point, linestyle="", markersize=9, mew=2, **style)
             x = [times[period] for period in periods[own]]
             for panel, values in zip(panels[1:], (scores, changes), strict=False):
-                panel.plot(x, values[own], markersize=4, linewidth=1.2, **style)
+                panel.plot(x, values[own], markersize=6, linewidth=1.2, **style)
         score = wrap(self.score_name, 13)
         panels[0].set_ylabel(f"mean {score}", **literal([score]))
         panels[0].set_xlabel(f"mean {change} (more change →)")
