@@ -1,4 +1,4 @@
-"""Measure how stable decision trees are, and select on it, in scikit-learn."""
+"""Measure, select on and cure the instability of decision trees, in scikit-learn."""
 
 from sklearn_treestab._aliases import install_aliases
 from sklearn_treestab.display import stability_report
@@ -21,7 +21,7 @@ from sklearn_treestab.model_selection import (
 from sklearn_treestab.preprocessing import RegionEncoder, RegionPartitioner
 from sklearn_treestab.tree import Tree, as_tree
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AnchoredTreeClassifier",

@@ -17,6 +17,7 @@ PAGES = {
 }
 EXAMPLES = {
     "quickstart": "PICKED BY THE STABILITY RULE",
+    "retraining": "grown",
     "mixed_columns": "plan = basic then leaves",
     "two_versions": "edit distance",
     "choosing_a_learner": "Holm's correction",
@@ -46,9 +47,11 @@ def test_examples(path, capsys):
 
 
 def test_the_readme_program(capsys):
-    (program,) = re.findall(r"```python\n(.*?)```", PAGES["README.md"], re.S)
-    exec(program, {})
+    search, retraining = re.findall(r"```python\n(.*?)```", PAGES["README.md"], re.S)
+    exec(search + retraining, {})
     assert "adjusted_region" in capsys.readouterr().out
+    assert "<h1>" in Path("report.html").read_text(encoding="utf-8")
+    assert "<h1>" in Path("changes.html").read_text(encoding="utf-8")
 
 
 def test_every_measure_and_public_name_is_in_the_docs():
