@@ -223,7 +223,8 @@ def test_input_that_some_releases_refuse_is_right_or_clearly_refused(
 def test_several_outputs_have_regions_and_nothing_else():
     model, y = DecisionTreeRegressor(max_depth=2, random_state=0), X[:, :2]
     fitted = evaluate(model, X, y)
-    assert all("region" in name for name in fitted.summary_["measure"])
+    others = [name for name in fitted.summary_["measure"] if "region" not in name]
+    assert others == ["proximity_agreement"]  # which reads only the leaves too
     assert "swapping" in fitted.summary()
     assert np.isfinite(ENTRY_POINTS["scorer"](model, X, y)).all()
     with pytest.raises(ValueError, match="one output"):

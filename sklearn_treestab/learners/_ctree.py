@@ -85,14 +85,12 @@ class ConditionalInferenceTreeClassifier(GrowingClassifier):
     >>> from sklearn.datasets import load_iris
     >>> from sklearn_treestab.learners import ConditionalInferenceTreeClassifier
     >>> iris = load_iris(as_frame=True)
-    >>> model = ConditionalInferenceTreeClassifier()
+    >>> model = ConditionalInferenceTreeClassifier(max_depth=2)
     >>> print(model.fit(iris.data, iris.target_names[iris.target]).export_text())
-    petal length (cm) <= 1.9: setosa (50)
+    petal length (cm) <= 1.9: setosa (50 rows; 100% setosa [86.3%, 100%])
     petal length (cm) > 1.9
-    |   petal width (cm) <= 1.7
-    |   |   petal length (cm) <= 4.8: versicolor (46)
-    |   |   petal length (cm) > 4.8: versicolor (8)
-    |   petal width (cm) > 1.7: virginica (46)
+    |   petal width (cm) <= 1.7: versicolor (54 rows; 90.7% versicolor [73.8%, 96.0%])
+    |   petal width (cm) > 1.7: virginica (46 rows; 97.8% virginica [81.0%, 99.62%])
     """
 
     _tie_tolerance = 1e-12

@@ -39,6 +39,10 @@ from sklearn_treestab.utils._text import format_number
 
 _MAX_INDENT = 32
 _ROUNDED = " (rounded)"
+#: A missing date or duration reaches a model as the lowest 64-bit number.
+_MISSING_TIME = float(np.iinfo(np.int64).min)
+#: Nanoseconds count to about this.
+_LONGEST_DURATION = np.timedelta64(290 * 365, "D")
 YES_NO = ("yes", "no")
 
 
@@ -134,6 +138,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
                 numbers.setdefault(feature, []).append(rows.numbers(position, name))
                 if position in rows.times:
                     times[feature] = rows.times[position]
+    bound, missing = nodes.bound.copy(), nodes.missing.copy()
     for feature, parts in numbers.items():
         values = np.sort(np.concatenate(parts)) if parts[1:] else parts[0]
         splits = numeric[nodes.feature[numeric] == feature]
@@ -141,11 +146,13 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
             place = np.searchsorted(values, nodes.bound[split])
             nearest = values[max(place - 1, 0) : place + 1]
             resolution[split] = np.abs(nearest - nodes.bound[split]).min()
-    # A missing date reaches the model as the lowest 64-bit number.
-    on_times = numeric[np.isin(nodes.feature[numeric], list(times))]
-    missing = nodes.missing.copy()
-    missing[on_times] = nodes.bound[on_times] < np.iinfo(np.int64).min
+        if feature in times:
+            missing[splits] = bound[splits] < _MISSING_TIME
+            if style != "names":
+                apart = splits[bound[splits] < _earliest(values, times[feature])]
+                bound[apart], resolution[apart] = -math.inf, 0.0
     changes = {
+        "bound": bound,
         "missing": missing,
         "times": {} if style == "names" else times,
         "resolution": resolution,
@@ -153,6 +160,13 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
         "seen": seen,
     }
     return Worded(**nodes.state() | changes)
+
+
+def _earliest(values: Array, time_type: str) -> float:
+    """Return the time below which a threshold only parts off the missing times."""
+    tick = np.timedelta64(1, np.datetime_data(time_type))
+    long_ago = float(-_LONGEST_DURATION / tick)
+    return float(values[values > _MISSING_TIME].min(initial=long_ago))
 
 
 def _too_short(nodes: Nodes, splits: Array, values: Array, style: Style) -> list[int]:

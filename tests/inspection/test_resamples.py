@@ -42,8 +42,9 @@ def test_refusals():
     forest = evaluate(RandomForestClassifier(2), X, y, cv=2, measures="agreement")
     rotated = evaluate(make_pipeline(PCA(2), tree()), X, y, cv=2)
     several = evaluate(tree(), X, np.column_stack([y > 0, y > 0]), cv=2)
+    of_one_tree = [f for f in OF_TREES if f is not feature_usage]
     for call, message in [
-        *((lambda f=f: f(forest), "not a single tree") for f in OF_TREES),
+        *((lambda f=f: f(forest), "not a single tree") for f in of_one_tree),
         (lambda: split_stability(rotated), "step 'pca'"),
         (lambda: rule_stability(several), "several targets"),
         (lambda: row_instability(several), "several targets"),

@@ -212,7 +212,7 @@ def test_pipelines_speak_in_the_users_units():
 def test_multiway_tests():
     X, _ = mixed_frame()
     table = split_stability(evaluate(C45Classifier(), X, X["size"].astype(str)))
-    assert table["test"].tolist() == ["size = L | size = M | size = S"]
+    assert table["test"].tolist() == ["size: L | M | S"]
     assert table["recurrence"].tolist() == [1]
 
 

@@ -1,5 +1,7 @@
 """C4.5's rules, one at a time, on data small enough to follow."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,7 +29,7 @@ def test_quinlans_weather_tree():
         }
     )
     model = C45Classifier().fit(X, list("nnyyynynyyyyyn"))
-    assert model.export_text().splitlines() == [
+    assert re.sub(r" rows;.*\)", ")", model.export_text()).splitlines() == [
         "outlook = cloud: y (4)",
         "outlook = rain",
         "|   windy = False: y (3)",

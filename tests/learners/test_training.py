@@ -93,7 +93,8 @@ def test_useless_columns_and_a_one_row_class(learner):
     model = learner().fit(X, y)
     assert as_tree(model).to_nested()["feature"] == "x"
     assert model.classes_.tolist() == ["p", "q", "r"]
-    assert learner().fit(X.drop(columns="x"), y).export_text() == "always: p (60)"
+    stump = learner().fit(X.drop(columns="x"), y)
+    assert stump.export_text() == "always: p (60 rows; 50.0% p [37.7%, 62.3%])"
     assert learner().fit(X[:1], y[:1]).predict_proba(X[:2]).tolist() == [[1], [1]]
 
 

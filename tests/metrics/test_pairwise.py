@@ -133,7 +133,7 @@ def test_regions_work_behind_any_step():
 def test_other_models_keep_the_prediction_measures(model, cause):
     model.fit(X, Y)
     assert between(model, model, "agreement") == 1
-    with pytest.raises(ValueError, match=f"{cause}.*These apply: agreement"):
+    with pytest.raises(ValueError, match=f"{cause}.*These apply: .*agreement"):
         between(model, model, "adjusted_region")
 
 

@@ -162,6 +162,7 @@ def mortal_workers(count):
         distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster,
         distributed.Client(cluster) as client,
     ):
+        client.amm.stop()  # as the guide says
         command = [sys.executable, "-m", "distributed.cli.dask_worker"]
         command += [cluster.scheduler_address, "--host=127.0.0.1", "--nthreads=1"]
         command += ["--no-nanny", "--no-dashboard", "--dashboard-address=127.0.0.1:0"]

@@ -193,9 +193,9 @@ def test_models_whose_trees_cannot_be_read():
 def test_whole_boosters_are_compared_by_predictions(make):
     X, y = frame()
     with pytest.raises(ValueError, match=r"is an ensemble.*These apply: .*agreement"):
-        StabilityCV(make()).fit(X, y)
-    fitted = StabilityCV(make(), n_repeats=3, measures="all").fit(X, y)
-    assert 0.6 < fitted.summary_["mean"][0] < 1
+        StabilityCV(make(), measures="adjusted_region").fit(X, y)
+    table = StabilityCV(make(), n_repeats=3, measures="all").fit(X, y).summary_
+    assert 0.6 < table["mean"][table["measure"] == "agreement"].item() < 1
     scorer = make_stability_scorer("adjusted_agreement")
     assert 0.2 < cross_val_score(make(), X, y, cv=2, scoring=scorer).mean() < 1
     assert RegionEncoder(make()).fit_transform(X, y).sum() == 5 * len(y)

@@ -55,8 +55,8 @@ class TradeoffDisplay:
     --------
     >>> from sklearn_treestab.display import TradeoffDisplay
     >>> results = {
-    ...     "mean_split_accuracy": [0.95, 0.94, 0.80],
-    ...     "mean_split_stability": [0.40, 0.70, 0.60],
+    ...     "mean_test_accuracy": [0.95, 0.94, 0.80],
+    ...     "mean_test_stability": [0.40, 0.70, 0.60],
     ... }
     >>> TradeoffDisplay(results, chosen=1).plot().ax_.get_ylabel()
     'accuracy'
