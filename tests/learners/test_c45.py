@@ -34,7 +34,7 @@ def test_quinlans_weather_tree():
         "outlook = rain",
         "|   windy = False: y (3)",
         "|   windy = True: n (2)",
-        "outlook = sun",
+        "outlook not in {cloud, rain}",  # the sun, and any outlook not yet seen
         # 75 occurs only on a cloudy day: thresholds come from the whole training set.
         "|   humidity <= 75: y (2)",
         "|   humidity > 75: n (3)",
