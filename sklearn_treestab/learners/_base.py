@@ -112,7 +112,7 @@ class TreeEstimator(BaseEstimator):
     def _start_fit(self, X: Any) -> tuple[Any, tuple[str, ...], bool]:
         """Return the checked table, its names, and whether the user gave them."""
         # A refit that fails must not leave the old tree with the new columns.
-        vars(self).pop("_tree", None)
+        self.__dict__.pop("_tree", None)
         table = check_table(X)
         validate_data(self, table, skip_check_array=True)
         if not hasattr(self, "feature_names_in_"):

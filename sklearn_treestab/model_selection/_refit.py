@@ -131,7 +131,7 @@ def _at_best_round(model: Any) -> Any:
     """
     if is_from(model, "xgboost", "XGBModel") and hasattr(model, "best_iteration"):
         rounds = model.best_iteration + 1
-        settings = {"early_stopping_rounds": None, "callbacks": None}
+        settings: dict[str, Any] = {"early_stopping_rounds": None, "callbacks": None}
     elif is_from(model, "lightgbm", "LGBMModel") and model.best_iteration_:
         rounds = model.best_iteration_
         given = model.get_params()
@@ -239,7 +239,8 @@ def scaled_clone(
     for part in (model, *_refitted_params(model).values()):
         if hasattr(type(part), "_treestab_grower") and part.estimator is None:
             part.estimator = part._treestab_grower(part.previous)  # to scale its limits
-    updates, searched = {}, {}
+    updates: dict[str, Any] = {}
+    searched: dict[str, Any] = {}
     for key, value in _refitted_params(model).items():
         name = key.split("__")[-1]
         if name in _GRIDS:

@@ -127,7 +127,8 @@ class Data:
         splits = [(_unpack(train), _unpack(test)) for train, test in state["splits"]]
         if not state["fresh"]:
             state = state | {new: state[own] for new, own in _EVALUATION_ROWS.items()}
-        return cls(**dict(state, splits=splits))
+        state = state | {"splits": splits}
+        return cls(**state)
 
 
 def _pack(rows: Array, count: int) -> Array:

@@ -128,7 +128,8 @@ def watch_caller() -> tuple[Any, Watch | None]:
         if not frame.f_globals.get("__name__", "").startswith("sklearn.model_sel"):
             continue
         name, given = frame.f_code.co_name, frame.f_locals
-        if name == "fit" and is_search(search := given.get("self")):
+        search: Any = given.get("self")
+        if name == "fit" and is_search(search):
             params = given.get("params", {})
             return search, _watch(search, params, search.estimator, params)
         if name in ("cross_validate", "validation_curve"):

@@ -321,7 +321,12 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
             scale=scale or self.cv is None,
         )
         if check_flag(self.full_size, "full_size"):
-            _check_full_size(self._run, self.cv)
+            _check_full_size(self.estimator, self.cv, self.n_repeats)
+            if not any(one.name in _FULL_SIZE_MEASURES for one in self._run.measures):
+                raise ValueError(
+                    f"full_size=True estimates {', '.join(_FULL_SIZE_MEASURES)}. Add "
+                    "one of them to measures."
+                )
 
     def _carry_out(self) -> StabilityCV:
         """Fit what :meth:`_plan` prepared, and keep the results."""
@@ -366,22 +371,17 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         return as_columns(rows)
 
 
-def _check_full_size(run: Run, cv: Any) -> None:
-    if cv is not None or run.data.n_repeats < MIN_UNITS:
+def _check_full_size(estimator: Any, cv: Any, n_repeats: int) -> None:
+    if cv is not None or n_repeats < MIN_UNITS:
         raise ValueError(
             "full_size=True builds on the default halves. Leave cv out, and keep "
             f"n_repeats at {MIN_UNITS} or more."
         )
-    traits = traits_of(run.estimator, fitted=False, name="estimator")
+    traits = traits_of(estimator, fitted=False, name="estimator")
     if traits.kind != "tree":
         raise ValueError(
             f"full_size=True is calibrated for single trees, and {traits.name} is not "
             "one. Leave it out; stability_curve shows how size matters."
-        )
-    if not any(measure.name in _FULL_SIZE_MEASURES for measure in run.measures):
-        raise ValueError(
-            f"full_size=True estimates {', '.join(_FULL_SIZE_MEASURES)}. Add one of "
-            "them to measures."
         )
 
 

@@ -54,7 +54,8 @@ class Leaves:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Leaves:
         """Undo :meth:`state`."""
-        return cls(**state | {"nodes": state["nodes"] and Worded(**state["nodes"])})
+        state = state | {"nodes": state["nodes"] and Worded(**state["nodes"])}
+        return cls(**state)
 
     def conditions(
         self, style: Style, names: tuple[str, ...] | None
@@ -236,7 +237,7 @@ class _LeafReader:
             target = replace(nodes, classes=self._classes)
             with suppress(ValueError):  # a frozen model may serve another target
                 target = with_observed(target, reached, self.y, self.weights)
-                if target.classes is not None:
+                if target.classes is not None and target.observed is not None:
                     value = np.nan_to_num(target.observed).argmax(axis=1)
                     if is_single:
                         labels = member.predictions_at(nodes.ids[nodes.leaves])

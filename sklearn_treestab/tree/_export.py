@@ -151,7 +151,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
             if style != "names":
                 apart = splits[bound[splits] < _earliest(values, times[feature])]
                 bound[apart], resolution[apart] = -math.inf, 0.0
-    changes = {
+    changes: dict[str, Any] = {
         "bound": bound,
         "missing": missing,
         "times": {} if style == "names" else times,
@@ -164,9 +164,13 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
 
 def _earliest(values: Array, time_type: str) -> float:
     """Return the time below which a threshold only parts off the missing times."""
-    tick = np.timedelta64(1, np.datetime_data(time_type))
-    long_ago = float(-_LONGEST_DURATION / tick)
+    long_ago = -_ticks(_LONGEST_DURATION, time_type)
     return float(values[values > _MISSING_TIME].min(initial=long_ago))
+
+
+def _ticks(duration: Any, time_type: str) -> float:
+    """Count a duration in the unit of a NumPy type of dates or durations."""
+    return float(duration / np.ones(1, time_type.replace("datetime", "timedelta"))[0])
 
 
 def _too_short(nodes: Nodes, splits: Array, values: Array, style: Style) -> list[int]:
@@ -194,8 +198,12 @@ def checked_on(nodes: Nodes, X: Any) -> Nodes:
     """Let a tree keep what it needs so that its rules hold for the rows of ``X``."""
     worded = worded_for(nodes, X)
     with_missing = nodes.features_with_missing | worded.features_with_missing
-    learned = {"missing": worded.missing, "resolution": worded.resolution}
-    return replace(nodes, features_with_missing=with_missing, **learned)
+    return replace(
+        nodes,
+        features_with_missing=with_missing,
+        missing=worded.missing,
+        resolution=worded.resolution,
+    )
 
 
 def with_rounded(nodes: Worded, *samples: tuple[Any, Array]) -> Worded:
@@ -253,9 +261,8 @@ def _shortest_between(low: float, high: float, exact: float) -> float:
 
 def _roundest_time(low: float, high: float, exact: float, time_type: str) -> float:
     """Return a whole day, or else hour and so on, from ``low`` to below ``high``."""
-    tick = np.timedelta64(1, np.datetime_data(time_type))
-    for unit in ("D", "h", "m", "s"):
-        step = float(np.timedelta64(1, unit) / tick)
+    for seconds in (86_400, 3600, 60, 1):
+        step = _ticks(np.timedelta64(seconds, "s"), time_type)
         for one in (exact // step * step, (exact // step + 1) * step):
             if low <= one < high:
                 return one

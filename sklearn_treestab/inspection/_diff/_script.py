@@ -196,7 +196,8 @@ class Script:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Script:
         """Undo :meth:`state`."""
-        return cls(**state | {key: Side.from_state(state[key]) for key in "ab"})
+        state = state | {key: Side.from_state(state[key]) for key in "ab"}
+        return cls(**state)
 
     @classmethod
     def of_release_0_1(cls, old: Any) -> Script:
