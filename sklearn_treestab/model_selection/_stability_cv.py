@@ -371,8 +371,8 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         return as_columns(rows)
 
 
-def _check_full_size(estimator: Any, cv: Any, n_repeats: int) -> None:
-    if cv is not None or n_repeats < MIN_UNITS:
+def _check_full_size(estimator: Any, cv: Any, n_repeats: int | None) -> None:
+    if cv is not None or (n_repeats is not None and n_repeats < MIN_UNITS):
         raise ValueError(
             "full_size=True builds on the default halves. Leave cv out, and keep "
             f"n_repeats at {MIN_UNITS} or more."
