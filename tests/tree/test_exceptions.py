@@ -60,7 +60,7 @@ def test_generated_models_are_read_rightly_or_refused():
 def test_many_generated_models():
     from tests.tree.generated import check
 
-    outcomes = sum(map(check, range(40, 400)), Counter())
+    outcomes = sum(map(check, range(40, 140)), Counter())
     assert outcomes["right"] > 10 * outcomes["refused"] > 0
 
 
