@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.display._plot._canvas import columns_of
-from sklearn_treestab.inspection import split_significance
 from sklearn_treestab.inspection._resamples import Resamples
+from sklearn_treestab.inspection._significance._verdicts import ALPHA, Trial
 from sklearn_treestab.tree._export import format_prediction, phrase_split, write_rates
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils import Array
@@ -72,16 +72,10 @@ def plain_boxes(nodes: Nodes) -> list[Box]:
     return boxes
 
 
-def verdicts_of(resamples: Resamples) -> dict[str, Array]:
-    """Test the splits of an evaluation's tree on its own rows, weights and groups."""
-    data = resamples.data
-    return split_significance(
-        resamples.full.model,
-        data.X,
-        data.y,
-        sample_weight=data.weights,
-        groups=data.groups,
-    )
+def trial_of(resamples: Resamples) -> Trial:
+    """Prepare to test an evaluation's tree on its own rows, weights and groups."""
+    data, model = resamples.data, resamples.full.model
+    return Trial(model, data.X, data.y, ALPHA, data.weights, data.groups, 0)
 
 
 def recurrence_key(significance: Any) -> tuple[str, dict[str, str]]:

@@ -109,6 +109,8 @@ def _probabilities(
     shown = majority
     if len(classes) == 2:
         first, second = np.bincount(codes, resamples.data.weights)
+        if np.isclose(first / (first + second), 0.5):  # weights that balance them
+            first, second = np.bincount(codes)
         shown = np.repeat(classes[[int(second <= first)]], len(majority))
     labels, wanted = encode(shown)
 

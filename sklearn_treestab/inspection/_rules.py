@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,13 @@ import numpy as np
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._splits import MIN_ROWS, rows_of_full_tree, worded_tree
 from sklearn_treestab.metrics._contingency import cells
-from sklearn_treestab.preprocessing._leaves import Catalogue
+from sklearn_treestab.model_selection._resampling import Data
+from sklearn_treestab.preprocessing._leaves import Catalogue, _leaves_alone
 from sklearn_treestab.tree._export import path_conditions
+from sklearn_treestab.tree._rates import encode_target, leaf_intervals, with_observed
+from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._labels import encode
+from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import in_order, objects
 from sklearn_treestab.utils._validation import check_count, check_flag
 
@@ -42,8 +46,9 @@ def rule_stability(
           conditions as text, and its label or value.
         - ``rate``, ``rate_low``, ``rate_high``: the observed share of class ``rate_of``
           among its training rows, or their mean, with a 95% interval that allows for
-          the splits having been chosen on them. Sample weights count, and class weights
-          do not. ``rate_of`` is the rarer of two classes, and of more the leaf's label.
+          the splits having been chosen on them, and for ``groups``. Sample weights
+          count, and class weights do not. ``rate_of`` is the rarer of two classes, and
+          of more the leaf's label.
         - ``n_rows``, ``support``: its evaluation rows, and their share of the weight.
           Where there are none, the columns below are NaN.
         - ``jaccard``, ``ci_low``, ``ci_high``: the mean over the resampled trees of
@@ -80,6 +85,8 @@ def rule_table(
     data, training = resamples.data, rows_of_full_tree(resamples)[0]
     catalogue = Catalogue.read(training, data.y, data.weights)
     leaves, size = dict(catalogue.table), catalogue.size
+    if data.groups is not None and "rate" in leaves:
+        leaves |= _intervals_under_groups(catalogue, training, data)
     if rounded or catalogue.trees[0].in_user_terms:
         nodes = worded_tree(resamples, rounded)
         leaves["rule"] = objects(path_conditions(nodes, nodes.leaves))
@@ -120,3 +127,20 @@ def rule_table(
         table["prediction_shift"] = np.sqrt(per_rule)
     trust = jaccard * per_rule if classifies else jaccard
     return in_order(table, np.lexsort((-mass, -trust, count < min_rows)))
+
+
+def _intervals_under_groups(
+    catalogue: Catalogue, training: ModelView, data: Data
+) -> dict[str, Array]:
+    """Widen the leaves' intervals, as far as the rows of a group are alike."""
+    (tree,), core = catalogue.trees, training.parts.core
+    nodes = tree.nodes or _leaves_alone(tree.ids, core.n_features_in_)
+    shown = np.zeros(catalogue.size, dtype=np.intp)
+    if "rate_of" in catalogue.table:
+        nodes = replace(nodes, classes=np.array(core.classes_))
+        shown = encode_target(nodes, catalogue.table["rate_of"])
+    reached = nodes.leaves[catalogue.locate(training.leaves())[:, 0]]
+    groups = encode(check_ids(data.groups, "groups"))[1]
+    ends = leaf_intervals(with_observed(nodes, reached, data.y, data.weights, groups))
+    low, high = (end[nodes.leaves, shown] for end in ends)
+    return {"rate_low": low, "rate_high": high}

@@ -158,9 +158,14 @@ class MostStableWithin(str):
             ]
             mark = "picked" if one == qualified[0] else mark
             rows.append([settings_of(cv_results, one) or str(one), *cells, mark])
+        floor = self._band(cv_results)[0]
+        # A candidate that falls just short must not seem to have reached it.
+        short = means[0][means[0] < floor - 1e-9]
+        is_close = number(floor) in map(number, short)
         opening = (
             f"{len(qualified)} of {plural(len(means[0]), 'candidate')} reached "
-            f"{self.performance} {number(self._band(cv_results)[0])}. {verdict}"
+            f"{self.performance} {f'{floor:.5f}' if is_close else number(floor)}. "
+            f"{verdict}"
         )
         table = [line.rstrip() for line in text_table(rows)]
         return "\n".join([wrap(opening), "", *table, "", "± is one standard error."])
@@ -280,6 +285,11 @@ def candidate_scores(
     cv_results: Mapping[str, Any], performance: str, stability: str
 ) -> tuple[Array, Array, Array]:
     """Return both mean scores, and the positions of the candidates to choose from."""
+    if hasattr(cv_results, "fit"):
+        raise TypeError(
+            f"cv_results must be a table of scores; got a {type(cv_results).__name__}. "
+            "Fit the search, and pass its cv_results_."
+        )
     columns = []
     for argument, name in (("performance", performance), ("stability", stability)):
         if f"mean_test_{name}" not in cv_results:

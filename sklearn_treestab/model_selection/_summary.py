@@ -11,6 +11,7 @@ from sklearn.utils import Bunch
 
 from sklearn_treestab.metrics import perturbation_curve
 from sklearn_treestab.metrics._contingency import is_trivial
+from sklearn_treestab.metrics._registry import get_measure
 from sklearn_treestab.model_selection._resampling import SUMMARY_COLUMNS, Run
 from sklearn_treestab.model_selection._split import HALVES
 from sklearn_treestab.tree._unwrap import unwrap
@@ -30,6 +31,13 @@ from sklearn_treestab.utils._validation import n_rows
 
 #: A mean ``region_stability`` below this only says that leaves seldom match exactly.
 _LEAST_TELLING_SHARE = 0.01
+#: The similarities that cannot fall below 0.
+_SHARES = (
+    "region_stability",
+    "region_agreement",
+    "prediction_stability",
+    "split_similarity",
+)
 #: A printed summary shows the latest of the consecutive periods, and few measures.
 _SHOWN_PERIODS, _SHOWN_MEASURES = 12, 3
 
@@ -43,12 +51,9 @@ def summary_text(run: Run, table: Mapping[str, Any], asked: Collection[str]) -> 
     for row, name in enumerate(table["measure"]):
         mean, _, low, high, *rest = (table[column][row] for column in SUMMARY_COLUMNS)
         if name in names:
-            interval = interval_text(low, high)
+            interval = interval_text(*possible_interval(name, low, high))
             rows.append([name, number(mean), interval, *map(number, rest)])
-    scores = [
-        f"{name} {number(values.mean())} (sd {number(values.std())})"
-        for name, values in held_out_scores(run).items()
-    ]
+    scores = describe_scores(run)
     parts = unwrap(run.estimator, fitted=False)
     model = " in ".join(
         [repr(parts.core), *(type(w).__name__ for w in parts.wrappers[::-1])]
@@ -60,7 +65,7 @@ def summary_text(run: Run, table: Mapping[str, Any], asked: Collection[str]) -> 
             wrap(describe_resampling(run)),
         ],
         text_table(rows),
-        [wrap(f"On held-out rows: {', '.join(scores)}.", "  ")] if scores else [],
+        [wrap(f"On held-out rows: {scores}", "  ")] if scores else [],
         _period_lines(run, names) if run.data.is_time_ordered() else [],
         [wrap(finding) for finding in findings(run)],
         [wrap(f"{measure.name} ({measure.meaning})", "  ") for measure in shown],
@@ -144,6 +149,37 @@ def held_out_scores(run: Run) -> dict[str, Array]:
             name = key.removeprefix("test_")
             scores[run.score_name if name == "score" else name] = values[run.alive]
     return scores
+
+
+def describe_scores(run: Run) -> str:
+    """List the held-out scores to the end of a sentence; nothing without any."""
+    texts = []
+    for name, values in held_out_scores(run).items():
+        scored = values[~np.isnan(values)]
+        if not len(scored):
+            texts.append(f"no {name} (its scorer failed)")
+            continue
+        failed = len(values) - len(scored)
+        note = f"sd {number(scored.std())}"
+        note += f"; its scorer failed on {failed} of {len(values)} splits" * bool(
+            failed
+        )
+        texts.append(f"{name} {number(scored.mean())} ({note})")
+    if not texts:
+        return ""
+    # As in cross_validate, only metadata routing hands a scorer the weights.
+    ignores_weights = (
+        run.data.weights is not None and run.task.get("score_params") == {}
+    )
+    return f"{', '.join(texts)}." + " Scores are not weighted." * ignores_weights
+
+
+def possible_interval(name: str, low: float, high: float) -> tuple[float, float]:
+    """Cut a measure's interval to the values that the measure can take."""
+    limits = 0.0, np.inf
+    if get_measure(name).greater_is_better:
+        limits = 0.0 if name in _SHARES else -np.inf, 1.0
+    return float(np.clip(low, *limits)), float(np.clip(high, *limits))
 
 
 def silent_measures(run: Run) -> dict[str, str]:

@@ -428,9 +428,23 @@ def rated_classes(nodes: Nodes, positions: Array) -> Array:
         return np.zeros_like(positions)
     if len(nodes.classes) != 2:
         return nodes.value[positions]
+    return np.full(len(positions), int(not _first_is_rarer(nodes)))
+
+
+def _first_is_rarer(nodes: Nodes) -> bool:
+    """Compare two classes, and see through weights that even them out."""
     shares = nodes.probabilities if nodes.observed is None else nodes.observed
-    first_is_rarer = shares is not None and shares[0, 0] < shares[0, 1]
-    return np.full(len(positions), int(not first_is_rarer))
+    if shares is None:
+        return False
+    first, second = shares[0]
+    factors = nodes.learner.get("class_weight")
+    is_raw_output = nodes.observed is None and "calibration" not in nodes.learner
+    if is_raw_output and isinstance(factors, list) and len(factors) == 2:
+        first, second = first * factors[1], second * factors[0]
+    if math.isclose(first, second) and nodes.n_rows is not None:
+        # The leaves of the rarer class reach their weight with fewer rows.
+        first, second = nodes.n_rows[nodes.leaves] @ np.nan_to_num(shares[nodes.leaves])
+    return bool(first < second and not math.isclose(first, second))
 
 
 def share_text(share: float) -> str:
@@ -479,9 +493,16 @@ def _to_the_digits_that_matter(mean: float, low: float, high: float) -> list[str
 def leaf_notes(nodes: Nodes) -> list[str]:
     """Say of each leaf how many rows or how much weight it has, and their rate."""
     notes, rates = [], rate_texts(nodes, nodes.leaves)
+    # Where rows were counted without the weights, those may be of other rows.
+    is_unweighted = (
+        "class_weight" not in nodes.learner
+        and nodes.n_rows is not None
+        and nodes.n_effective is not None
+        and np.array_equal(nodes.n_effective, nodes.n_rows)
+    )
     for leaf, rate in zip(nodes.leaves.tolist(), rates, strict=True):
         weight = _amount(nodes.weight[leaf])
-        sizes = [f"weight {weight}"]
+        sizes = [f"{'training ' * is_unweighted}weight {weight}"]
         if nodes.n_rows is not None:
             rows = _amount(nodes.n_rows[leaf])
             sizes = [f"{rows} row{'s' * (rows != '1')}", *sizes * (rows != weight)]

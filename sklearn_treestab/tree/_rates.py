@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -42,15 +43,27 @@ def encode_target(nodes: Nodes, y: Any) -> Array:
 
 
 def with_observed(
-    nodes: Nodes, positions: Array, y: Any, weights: Array | None = None
+    nodes: Nodes,
+    positions: Array,
+    y: Any,
+    weights: Array | None = None,
+    groups: Array | None = None,
 ) -> Nodes:
-    """Record what ``y`` shows in each node, given the position of each row's leaf."""
+    """Record what ``y`` shows in each node, given the position of each row's leaf.
+
+    Rows with the same code in ``groups`` may depend on each other.
+    """
     require_length(y, len(positions), "y")
-    return with_encoded_target(nodes, positions, encode_target(nodes, y), weights)
+    target = encode_target(nodes, y)
+    return with_encoded_target(nodes, positions, target, weights, groups)
 
 
 def with_encoded_target(
-    nodes: Nodes, positions: Array, target: Array, weights: Array | None
+    nodes: Nodes,
+    positions: Array,
+    target: Array,
+    weights: Array | None,
+    groups: Array | None = None,
 ) -> Nodes:
     """Do as :func:`with_observed`, given the result of :func:`encode_target`."""
     weights = np.ones(len(target)) if weights is None else weights / weights.max()
@@ -66,17 +79,113 @@ def with_encoded_target(
         variance = _squared_deviations(nodes, positions, target, weights, mean, mass)
         observed, variance = mean[:, np.newaxis], variance / divisor
     else:
-        width = len(nodes.classes)
-        cells = np.bincount(positions * width + target, weights, len(nodes) * width)
-        sums = nodes.subtree_sums(cells.reshape(-1, width))
+        sums = _class_sums(nodes, positions, target, weights)
         observed = np.minimum(sums / divisor[:, np.newaxis], 1.0)
+    n_effective = mass**2 / np.where(squares > 0, squares, 1.0)
+    # Kish's number is too high where the weights follow the target.
+    if weights[weights > 0].min() < 1:
+        worth = _worth_for_means if nodes.classes is None else _worth_for_rates
+        with np.errstate(divide="ignore", invalid="ignore"):
+            found = worth(nodes, positions, target, weights)
+        n_effective = np.fmin(n_effective, np.maximum(found, 1))
+    if groups is not None:
+        n_effective /= _design_effects(nodes, positions, target, weights, groups)
     return replace(
         nodes,
         n_rows=total(1.0 * (weights > 0)),
-        n_effective=mass**2 / np.where(squares > 0, squares, 1.0),
+        n_effective=n_effective,
         observed=observed,
         variance=variance,
     )
+
+
+def _class_sums(nodes: Nodes, positions: Array, target: Array, values: Array) -> Array:
+    assert nodes.classes is not None
+    width = len(nodes.classes)
+    cells = np.bincount(positions * width + target, values, len(nodes) * width)
+    return nodes.subtree_sums(cells.reshape(-1, width))
+
+
+def _worth_for_rates(
+    nodes: Nodes, positions: Array, target: Array, weights: Array
+) -> Array:
+    """Return how many unweighted rows would give each node's rates as precisely."""
+    rows, mass, squares = (
+        _class_sums(nodes, positions, target, values)
+        for values in (1.0 * (weights > 0), weights, weights**2)
+    )
+    # One typical row of each class is added, since a node may lack the heavy class.
+    mass, squares = (one + one[0] / np.maximum(rows[0], 1) for one in (mass, squares))
+    total = mass.sum(axis=1, keepdims=True)
+    rates = mass / total
+    purity = np.square(rates).sum(axis=1, keepdims=True)
+    error = (squares * (1 - 2 * rates + purity)).sum(axis=1, keepdims=True) / total**2
+    return np.where(error > 0, (1 - purity) / error, np.nan)[:, 0]
+
+
+def _worth_for_means(nodes: Nodes, positions: Array, y: Array, weights: Array) -> Array:
+    """Return how many unweighted rows would give each node's mean as precisely."""
+
+    def moments(per_row: Array) -> tuple[Array, Array, Array]:
+        mass, sums = (
+            nodes.subtree_sums(np.bincount(positions, one, len(nodes)))
+            for one in (per_row, per_row * y)
+        )
+        mean = sums / mass
+        return mass, mean, _squared_deviations(nodes, positions, y, per_row, mean, mass)
+
+    mass, mean, deviations = moments(weights)
+    squares, centre, around_centre = moments(weights**2)
+    error = around_centre + squares * (centre - mean) ** 2
+    # What is left in a node of one value is a rounding error.
+    varies = deviations > mass * (1e-12 * mean) ** 2
+    return np.where(varies, mass * deviations / error, np.nan)
+
+
+def _design_effects(
+    nodes: Nodes, positions: Array, target: Array, weights: Array, groups: Array
+) -> Array:
+    """Say how many times the likeness within groups raises each node's variance."""
+    kept, count = weights > 0, int(groups.max()) + 1
+    keys, cells = np.unique((positions * count + groups)[kept], return_inverse=True)
+    places, owners = np.divmod(keys, count)
+    target, weights = target[kept], weights[kept]
+    axes = [target] if nodes.classes is None else (target == k for k in set(target))
+    likeness = _likeness_in_cells(axes, weights, cells, places)
+    mass, together = np.bincount(cells, weights), np.zeros(len(nodes))
+    for depth in range(int(nodes.depths.max()), -1, -1):
+        here = nodes.depths[places] == depth
+        together += np.bincount(places[here], mass[here] ** 2, len(nodes))
+        places = np.where(here & (depth > 0), nodes.parent[places], places)
+        keys, merged = np.unique(places * count + owners, return_inverse=True)
+        (places, owners), mass = np.divmod(keys, count), np.bincount(merged, mass)
+    apart = nodes.subtree_sums(np.bincount(positions[kept], weights**2, len(nodes)))
+    sizes = np.divide(together, apart, out=np.ones(len(nodes)), where=apart > 0)
+    return 1 + likeness * (sizes - 1)
+
+
+def _likeness_in_cells(
+    axes: Iterable[Array], weights: Array, cells: Array, leaves: Array
+) -> float:
+    """Return the correlation of two rows of one *cell*: one group in one leaf.
+
+    A leaf follows its own groups, so each is measured from the mean of the others.
+    """
+    mass = np.bincount(cells, weights)
+    others = np.bincount(leaves, mass)[leaves] - mass
+    has_others = (np.bincount(leaves)[leaves] > 1) & (others > 0)
+    partners = weights * (mass[cells] - weights)
+    products = squares = 0.0
+    for values in axes:
+        centred = values - np.average(values, weights=weights)
+        sums = np.bincount(cells, weights * centred)
+        rest = np.bincount(leaves, sums)[leaves] - sums
+        means = np.divide(rest, others, out=np.zeros(len(mass)), where=has_others)
+        errors = centred - means[cells]
+        own = weights * errors
+        products += float(own @ (np.bincount(cells, own)[cells] - own))
+        squares += float(partners @ errors**2)
+    return min(max(products / squares, 0.0), 1.0) if squares > 0 else 0.0
 
 
 def _squared_deviations(

@@ -278,3 +278,16 @@ def test_without_matplotlib():
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.stdout.strip() == "6"
     assert "ImportError: Plots need matplotlib, which is the 'plot'" in result.stderr
+
+
+def test_a_diff_marks_the_leaf_whose_rate_moved():
+    X = np.repeat([[0], [1]], 100, axis=0)
+    a, b = (
+        tree().fit(X, np.tile(np.arange(100), 2) < np.repeat([bad, 10], 100))
+        for bad in (2, 45)
+    )
+    texts = [one.get_text() for one in TreeDiffDisplay.from_estimators(a, b).ax_.texts]
+    assert "rate moved" in texts
+    (moved,) = (text for text in texts if "->" in text)
+    assert " ".join(moved.split()).endswith("rate of class True 2.0% -> 45.0%")
+    assert not any(",\n" in text for text in texts)

@@ -8,7 +8,7 @@ import sklearn
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import FitFailedWarning, NotFittedError
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
@@ -184,3 +184,58 @@ def test_bad_arguments(evaluations):
 def test_the_ends_of_a_range_stay_apart(ends):
     written = np.array(numbers(*ends), dtype=float)
     assert written == pytest.approx(ends, rel=0, abs=(ends[1] - ends[0]) / 20)
+
+
+def test_a_page_says_what_is_weighted():
+    X, y = loans(0, 600)
+    weights = np.where(y == "good", 5.0, 1.0)
+    model = tree(max_depth=1)
+    fit = {"sample_weight": weights}
+    text = read(evaluate(model, X, y, n_repeats=1, fit=fit))[1]
+    plain, weighted = (np.average(y == "good", weights=w) for w in (None, weights))
+    assert "Scores are not weighted." in text
+    assert f"accuracy {plain:.3f}, or {weighted:.3f} with the weights" in text
+    assert "Rows (share of weight) Observed, weighted" in text
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        assert (
+            "not weighted" not in read(evaluate(model, X, y, n_repeats=1, fit=fit))[1]
+        )
+
+
+def test_a_page_says_why_a_leaf_has_the_label_of_few_of_its_rows():
+    model = tree(max_depth=1, class_weight={"bad": 2})
+    model = FixedThresholdClassifier(model, threshold=0.2, pos_label="bad")
+    assert (
+        "labels follow the class weights and a threshold of 0.2 on the probability of "
+        "bad; the rates do not."
+    ) in read(evaluate(model, *loans(0, 600), n_repeats=1))[1]
+
+
+def test_where_labels_say_nothing_the_verdict_gives_the_spread_of_rates():
+    X, y = loans(0, 600)
+    model = tree(max_depth=2, min_samples_leaf=60)
+    evaluation = evaluate(model, X, y, n_repeats=2, measures="rank_agreement")
+    bad = np.array([one.predict_proba(X)[:, 0] for one in evaluation.estimators_])
+    opening = read(evaluation)[1].partition("This is the tree")[0]
+    assert (
+        f"probability of bad is {bad.mean():.1%}, with a standard deviation of "
+        f"{100 * bad.std(axis=0, ddof=1).mean():.2g} points"
+    ) in opening
+    assert f"correlation of {evaluation.summary_['mean'][0]:.2f} (rank_" in opening
+
+
+def test_a_doubt_about_the_verdicts_stands_on_the_page():
+    fit = {"groups": np.arange(600) % 4}
+    evaluation = evaluate(tree(max_depth=1), *loans(0, 600), n_repeats=1, fit=fit)
+    with pytest.warns(UserWarning, match="only 4 groups"):
+        assert "With only 4 groups the verdicts say nothing" in read(evaluation)[1]
+
+
+def test_rounded_thresholds():
+    X = pd.DataFrame({"debt": np.repeat([0.312, 0.587], 20)})
+    evaluation = evaluate(tree(), X, X.debt > 0.5, n_repeats=1)
+    assert "debt <= 0.449" in read(evaluation)[1]
+    text = read(evaluation, rounded=True)[1]
+    assert "debt <= 0.449" not in text
+    assert text.count("debt <= 0.4 (rounded)") == 3

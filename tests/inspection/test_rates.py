@@ -1,18 +1,27 @@
 """Rates in printed trees, tables and diffs, against counts taken from the rows."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.decomposition import PCA
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils.class_weight import compute_sample_weight
 
 from sklearn_treestab import RegionPartitioner, Tree, as_tree, tree_diff
-from sklearn_treestab.inspection import row_instability, rule_stability
+from sklearn_treestab.inspection import (
+    prune_to_significant,
+    row_instability,
+    rule_stability,
+)
 from sklearn_treestab.tree import leaf_ids
 from tests.inspection.common import evaluate, planted, tree
 from tests.trees import cut, grid, leaf, specs
@@ -138,6 +147,54 @@ def test_a_diff_does_not_call_a_probability_a_rate():
     assert set(tree_diff(plain, calibrated).rate_changes["basis"]) == {"probability"}
 
 
+@pytest.mark.parametrize("labels", [("bad", "ok"), ("worse", "ok")])
+@pytest.mark.parametrize("weight", ["balanced", 50])
+def test_weights_do_not_change_which_class_is_rated(labels, weight):
+    y, later = (np.where(target(10, k) == "bad", *labels) for k in (2, 4))
+    model = tree(class_weight=weight if weight == "balanced" else {labels[0]: weight})
+    a, b = (clone(model).fit(X, one) for one in (y, later))
+    assert set(tree_diff(a, b, X).rate_changes["rate_of"]) == {labels[0]}
+    fit = {"sample_weight": compute_sample_weight("balanced", y)}
+    evaluation = evaluate(tree(), X, y, n_repeats=1, fit=fit)
+    assert set(rule_stability(evaluation)["rate_of"]) == {labels[0]}
+    assert set(row_instability(evaluation)["probability_of"]) == {labels[0]}
+
+
+def test_a_diff_says_which_rates_it_does_not_show():
+    a, b = (as_tree(tree().fit(X, target(*bad))) for bad in ((10, 2), (11, 45)))
+    text = str(tree_diff(a, b, X, tolerance=5))
+    assert "0 edits; 2 rates moved within the tolerance @@" in text
+    labels_only = Tree(replace(a._nodes, probabilities=None, observed=None))
+    assert "not compared: a holds only labels" in str(tree_diff(labels_only, b, X))
+    assert "not compared: b holds only labels" in str(tree_diff(b, labels_only, X))
+    counted = as_tree(labels_only, X, target(10, 2))
+    assert "rate of bad 2.0% -> 45.0%" in str(tree_diff(counted, b, X))
+    assert "not compared" not in str(tree_diff(counted, b, X))
+
+
+def test_the_weight_of_other_rows_is_not_taken_for_that_of_the_rows_counted():
+    y = target(2, 20)
+    text = str(as_tree(tree().fit(X, y), X[::2], y[::2]))
+    assert "(50 rows, training weight 100; 2.0% bad [" in text
+
+
+@pytest.mark.parametrize("kind", ["labels", "regression", "behind PCA"])
+def test_copies_within_groups_do_not_narrow_the_intervals(kind):
+    y, groups = target(10, 60), np.tile(np.arange(200), 4)
+    model = make_pipeline(PCA(), tree()) if kind == "behind PCA" else tree()
+    if kind == "regression":
+        model, y = DecisionTreeRegressor(), (y == "bad") * 3.0
+    copies = X.iloc[groups], y[groups]
+    once = rule_stability(evaluate(model, X, y, n_repeats=1))
+    evaluation = evaluate(model, *copies, n_repeats=1, fit={"groups": groups})
+    for column in ("rate", "rate_low", "rate_high"):
+        assert rule_stability(evaluation)[column] == pytest.approx(once[column])
+    if kind != "behind PCA":
+        pruned = prune_to_significant(evaluation.estimator_, *copies, groups=groups)
+        expected = str(as_tree(clone(model).fit(X, y)))
+        assert str(pruned) == expected.replace("100 rows", "400 rows")
+
+
 def test_a_regression_diff_leads_with_its_largest_change():
     a, b = (
         Tree.from_nested(cut("u", 1, {"value": low}, {"value": high}))
@@ -150,6 +207,7 @@ def test_a_regression_diff_leads_with_its_largest_change():
     tolerant = tree_diff(a, b, rows, tolerance=0.5)
     assert tolerant.changed_rows.tolist() == [20, 21, 22]
     assert "47.34" not in str(tolerant)
+    assert "Predictions change by more than 0.5 for 3 of 23 rows" in str(tolerant)
     assert tolerant.edits["cost"].sum() == pytest.approx(diff.distance)
     assert tolerant.apply(a) == b
     with pytest.raises(ValueError, match="tolerance"):

@@ -364,3 +364,29 @@ def test_bad_input(change, error, message):
     arguments = {"model": cart().fit(X_FEW, Y_FEW), "X": X_FEW, "y": Y_FEW} | change
     with pytest.raises(error, match=message):
         split_significance(**arguments)
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_forgotten_weights_are_noticed(class_weight):
+    X, y = step_data()
+    weights = np.where(np.asarray(X)[:, 0] > np.median(np.asarray(X)[:, 0]), 3.0, 1.0)
+    model = cart(class_weight=class_weight).fit(X, y, sample_weight=weights)
+    split_significance(model, X, y, sample_weight=weights / 7)
+    with pytest.warns(UserWarning, match="other weights.*Pass the X, y and sample_w"):
+        split_significance(model, X, y)
+
+
+def test_too_few_groups_for_any_verdict():
+    X = np.tile([[0], [1]], (60, 1))
+    y = X[:, 0]
+    model = cart().fit(X, y)
+    with pytest.warns(UserWarning, match="only 5 groups.*at least 6"):
+        split_significance(model, X, y, groups=np.arange(120) // 24)
+    assert split_significance(model, X, y, groups=np.arange(120) // 15)["real"]
+
+
+def test_a_pruned_tree_says_where_missing_values_go():
+    X = pd.DataFrame({"income": np.repeat([np.nan, 1, 2], [20, 60, 40])})
+    y = np.repeat(["bad", "good"], [80, 40])
+    rules = prune_to_significant(cart().fit(X, y), X, y).rules()
+    assert rules[0] == "if (income <= 1.5 or income is missing) then bad"

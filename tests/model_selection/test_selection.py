@@ -132,3 +132,19 @@ def test_the_summary_names_the_candidates_within_noise():
 def test_a_perfect_distance_is_not_taken_for_a_constant_model():
     table = with_splits(results([0.9, 0.9], None), [[-0.2, -0.1], [0.0, 0.0]])
     assert MostStableWithin()(table) == 1
+
+
+def test_a_candidate_just_short_of_the_band_does_not_seem_to_reach_it():
+    scores = {"accuracy": [0.71425, 0.69419], "stability": [0.3, 0.9]}
+    results = {
+        f"{part}_test_{name}": values
+        for name, values in scores.items()
+        for part in ("mean", "split0", "split1")
+    }
+    text = MostStableWithin(tolerance=0.02).summary(results)
+    assert text.startswith("1 of 2 candidates reached accuracy 0.69425.")
+
+
+def test_a_search_in_place_of_its_results():
+    with pytest.raises(TypeError, match="pass its cv_results_"):
+        MostStableWithin().summary(GridSearchCV(RandomForestClassifier(), {}))

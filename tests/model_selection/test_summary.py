@@ -159,3 +159,28 @@ def test_an_anchored_tree_is_said_to_be_flattered():
         flattered = "rows that previous saw flatters both the score and the stability"
         assert (flattered in text) == (anchor is not None)
         assert "estimator__min_samples_leaf from 4 to 2" in text
+
+
+@pytest.mark.filterwarnings("ignore:Scoring failed")
+def test_a_scorer_that_fails_is_named():
+    values = iter([0.5, np.nan, 0.7, 0.6])
+    scoring = {"some": lambda *_: next(values), "never": lambda *_: 1 / 0}
+    evaluation = StabilityCV(tree(), n_repeats=2, scoring=scoring).fit(X, Y)
+    assert (
+        "some 0.600 (sd 0.082; its scorer failed on 1 of 4 splits), no never (its "
+        "scorer failed)."
+    ) in " ".join(evaluation.summary().split())
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("adjusted_region", (-0.1, 1)),
+        ("region_stability", (0, 1)),
+        ("region_compatibility", (0, 1.1)),
+    ],
+)
+def test_a_printed_interval_has_only_possible_values(name, expected):
+    run = StabilityCV(tree(), n_repeats=3, measures=name).fit(X, Y)
+    run.summary_ |= {"ci_low": [-0.1], "ci_high": [1.1]}
+    assert "{:.3f} to {:.3f}".format(*expected) in run.summary()

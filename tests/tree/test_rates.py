@@ -18,9 +18,9 @@ from sklearn_treestab.tree._rates import leaf_intervals, with_observed
 FORMAT_2 = (Path(__file__).parents[1] / "stored" / "tree-format-2.json").read_text()
 
 
-def observed(model, X, y, weights=None):
+def observed(model, X, y, weights=None, groups=None):
     nodes = as_tree(model)._nodes
-    return with_observed(nodes, route(nodes, X), y, weights)
+    return with_observed(nodes, route(nodes, X), y, weights, groups)
 
 
 @given(st.integers(0, 10**6), st.booleans())
@@ -37,7 +37,7 @@ def test_every_node_describes_the_rows_on_its_paths(seed, regression):
         if not own.any():
             assert np.isnan(nodes.observed[node]).all()
             continue
-        assert nodes.n_effective[node] == pytest.approx(own.sum() ** 2 / (own @ own))
+        assert 1 - 1e-9 < nodes.n_effective[node] < own.sum() ** 2 / (own @ own) + 1e-9
         outputs = y[:, None] if regression else np.eye(3)[y]
         assert nodes.observed[node] == pytest.approx(np.average(outputs, 0, own))
         if regression:
@@ -78,6 +78,40 @@ def test_a_strong_split_keeps_a_narrow_interval():
     nodes = observed(DecisionTreeClassifier(max_depth=1).fit(X, y), X, y)
     plain, corrected = (np.ptp(leaf_intervals(nodes, fresh=f), axis=0) for f in (1, 0))
     assert (corrected < 1.15 * plain).all()
+
+
+@pytest.mark.parametrize("learner", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_weights_that_follow_the_target_count_for_what_they_are_worth(learner):
+    X, y = np.zeros((10_000, 1)), np.repeat([0, 1], [9600, 400])
+    weights = np.where(y, 10.0, 1.0)
+    nodes = observed(learner().fit(X, y), X, y, weights)
+    # The log odds have a variance of 1/400 + 1/9600, whatever the classes weigh.
+    rate = np.average(y, weights=weights)
+    worth = 1 / (rate * (1 - rate) * (1 / 400 + 1 / 9600))
+    assert nodes.n_effective[0] == pytest.approx(worth, rel=0.01)
+    assert worth < 0.5 * weights.sum() ** 2 / (weights @ weights)
+
+
+def test_a_leaf_without_the_heavy_class_is_not_sure_of_that():
+    X, y = np.repeat([[0], [1]], 100, axis=0), np.repeat([0, 1], [180, 20])
+    nodes = observed(DecisionTreeClassifier().fit(X, y), X, y, np.where(y, 10.0, 1.0))
+    # Two such rows in a hundred would give a weighted rate of 17%.
+    assert leaf_intervals(nodes, fresh=True)[1][1, 1] > 0.17
+
+
+@pytest.mark.parametrize("learner", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_a_group_counts_once_if_its_rows_are_copies_and_fully_if_unrelated(learner):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 3))
+    y = 1 * (rng.random(2000) < np.where(X[:, 0] > 0, 0.9, 0.1))
+    model = learner(max_leaf_nodes=4).fit(X, y)
+    once = observed(model, X, y)
+    groups = np.tile(np.arange(2000), 5)
+    copied = observed(model, X[groups], y[groups], groups=groups)
+    assert copied.n_effective == pytest.approx(once.n_rows)
+    assert copied.n_rows == pytest.approx(5 * once.n_rows)
+    unrelated = observed(model, X, y, groups=np.arange(2000) // 10)
+    assert (unrelated.n_effective > 0.8 * once.n_rows).all()
 
 
 def test_a_target_of_the_wrong_kind():

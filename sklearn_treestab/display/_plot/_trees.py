@@ -18,7 +18,7 @@ from sklearn_treestab.display._boxes import (
     fold,
     recurrence_boxes,
     recurrence_key,
-    verdicts_of,
+    trial_of,
 )
 from sklearn_treestab.display._plot._canvas import (
     GREY,
@@ -29,6 +29,7 @@ from sklearn_treestab.display._plot._canvas import (
     wrap,
 )
 from sklearn_treestab.inspection import TreeDiff, tree_diff
+from sklearn_treestab.inspection._diff._listing import move_text
 from sklearn_treestab.inspection._diff._script import (
     RESTATED,
     ROUNDING,
@@ -48,6 +49,7 @@ _FONT_SIZE = 9
 _ROOM, _LINE, _PAD, _GAP = 12.5, 1.3, 0.6, 0.8
 _SMALL = 0.88
 _INK, _SOFT_INK = "#16181d", "#33373f"
+_RATE_MOVED = {"rate moved": "#e6d5ee"}
 
 
 class TreeStabilityDisplay:
@@ -99,6 +101,7 @@ class TreeStabilityDisplay:
         *,
         min_similarity: float = MIN_SIMILARITY,
         min_rows: int = MIN_ROWS,
+        rounded: bool = False,
         max_depth: int | None = None,
         ax: Any = None,
     ) -> TreeStabilityDisplay:
@@ -112,6 +115,8 @@ class TreeStabilityDisplay:
             As in :func:`split_stability`.
         min_rows : int, default=5
             As in :func:`split_stability`.
+        rounded : bool, default=False
+            As in :func:`split_stability`.
         max_depth : int, default=None
             As in :meth:`plot`.
         ax : matplotlib Axes, default=None
@@ -124,10 +129,10 @@ class TreeStabilityDisplay:
         """
         pyplot()
         resamples = Resamples(evaluation)
-        found = Recurrence(resamples, min_similarity, min_rows)
-        tables = found.table, rule_table(resamples, min_rows)
+        found = Recurrence(resamples, min_similarity, min_rows, rounded)
+        tables = found.table, rule_table(resamples, min_rows, rounded)
         tree = Tree(resamples.full_tree)
-        display = cls(tree, *tables, significance=verdicts_of(resamples))
+        display = cls(tree, *tables, significance=trial_of(resamples).table())
         display._worded = {tree: found.nodes}
         return display.plot(ax, max_depth=max_depth)
 
@@ -163,6 +168,8 @@ class TreeDiffDisplay:
     """Two trees side by side, with the edits from the first to the second marked.
 
     Each leaf shows the observed rate or mean of its training rows, where that is known.
+    A leaf whose rate moved under the same label, by more than the diff's ``tolerance``,
+    is marked too.
 
     Parameters
     ----------
@@ -256,10 +263,27 @@ class TreeDiffDisplay:
             (name, _edit_boxes(side, script.edits))
             for name, side in zip(names, (script.a, script.b), strict=True)
         ]
-        key = f"Edit distance {self.diff.distance:.4g}.", EDITS
+        has_moves = _mark_moved_rates(self.diff, *(boxes for _, boxes in trees))
+        fills = EDITS | _RATE_MOVED if has_moves else EDITS
+        key = f"Edit distance {self.diff.distance:.4g}.", fills
         self.ax_ = draw_trees(trees, key, max_depth, ax)
         self.figure_ = self.ax_.figure
         return self
+
+
+def _mark_moved_rates(diff: TreeDiff, before: list[Box], after: list[Box]) -> bool:
+    """Mark the kept leaves whose rate moved, and say whether there are any."""
+    script, rates, marked = diff._script, diff.rate_changes, False
+    if "rate_of" not in rates:
+        return False
+    olds = script.a.nodes.positions(rates["node_a"])
+    news = script.b.nodes.positions(rates["node_b"])
+    for place, (old, new) in enumerate(zip(olds, news, strict=True)):
+        if script.a.partner[old] == new and not after[new].edited:
+            before[old].fill = after[new].fill = _RATE_MOVED["rate moved"]
+            after[new].details += (move_text(rates, place),)
+            marked = True
+    return marked
 
 
 def _edit_boxes(side: Side, edits: list[Edit]) -> list[Box]:
@@ -306,9 +330,17 @@ def _extent(text: str, scale: float = 1.0) -> tuple[float, float]:
     return 1.06 * scale * max(map(width, lines), default=0), scale * _LINE * len(lines)
 
 
+def _wrap_detail(line: str) -> str:
+    """Break a line that is too long, before its interval if it ends in one."""
+    room, (start, _, interval) = _ROOM / _SMALL, line.rpartition(" [")
+    if start and line.endswith("]") and width(line) > room:
+        return f"{wrap(start, room, 2)}\n{wrap(f'[{interval}', room, 2)}"
+    return wrap(line, room, 2)
+
+
 def _measure(box: Box) -> _Placed:
     title = wrap(box.title, _ROOM, 3)
-    details = "\n".join(wrap(line, _ROOM / _SMALL, 2) for line in box.details)
+    details = "\n".join(map(_wrap_detail, box.details))
     top, bottom = _extent(title), _extent(details, _SMALL)
     size = max(top[0], bottom[0]) + 2 * _PAD, top[1] + bottom[1] + 1.4 * _PAD
     return _Placed(box, title, details, wrap(box.edge, _ROOM * 0.7, 2), *size)

@@ -30,7 +30,7 @@ max-width:64rem;margin:0 auto;padding:1rem;overflow-wrap:anywhere;text-align:lef
 .treestab h1{font-size:24px;line-height:1.2;margin:.2em 0 .5em}
 .treestab h2{font-size:18px;margin:0;display:inline}
 .treestab h3{font-size:15px;margin:.4em 0 .2em;break-after:avoid}
-.treestab p{margin:.35em 0}
+.treestab p{margin:.35em 0;break-inside:avoid}
 .treestab .soft,.treestab small{color:#454a54;font-size:13px}
 .treestab .lead{background:#f3f6f9;border-left:4px solid #0072b2;padding:.3em .8em}
 .treestab .lead p:first-child{font-weight:600;font-size:17px}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn_treestab.display._boxes import (
     UNPROVEN,
     recurrence_boxes,
     recurrence_key,
-    verdicts_of,
+    trial_of,
 )
 from sklearn_treestab.display._report._ensemble import ensemble_sections
 from sklearn_treestab.display._report._html import (
@@ -43,6 +44,7 @@ from sklearn_treestab.display._report._record import (
 )
 from sklearn_treestab.inspection._features import feature_table
 from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
+from sklearn_treestab.inspection._rows import row_table
 from sklearn_treestab.inspection._rules import rule_table
 from sklearn_treestab.inspection._splits import Recurrence
 from sklearn_treestab.metrics._registry import MEASURES
@@ -50,14 +52,17 @@ from sklearn_treestab.model_selection._resampling import Run
 from sklearn_treestab.model_selection._summary import (
     describe_design,
     describe_resampling,
+    describe_scores,
     design_caveats,
     findings,
     held_out_scores,
     learner_caveats,
     model_size,
+    possible_interval,
     silent_measures,
 )
-from sklearn_treestab.tree._export import write_rates
+from sklearn_treestab.tree._export import class_text, share_text, write_rates
+from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.tree._unwrap import is_search
 from sklearn_treestab.utils._labels import check_ids, encode
@@ -69,6 +74,7 @@ from sklearn_treestab.utils._text import (
     plural,
     short_number,
 )
+from sklearn_treestab.utils._validation import check_flag
 
 Table = Mapping[str, Any]
 
@@ -112,6 +118,7 @@ def stability_report(
     title: str = "Stability report",
     search: Any = None,
     importance: Any = None,
+    rounded: bool = False,
 ) -> StabilityReport:
     """Make one self-contained page on which parts of a model can be trusted.
 
@@ -133,6 +140,9 @@ def stability_report(
         The result of :func:`importance_stability` on this evaluation, to show its
         drivers and the rows whose scores move most. An ensemble gets those two parts
         in place of a tree; by default its drivers are computed here, which takes time.
+    rounded : bool, default=False
+        Write the shortest thresholds that divide the rows as the exact ones do, and
+        mark them "(rounded)".
 
     Returns
     -------
@@ -152,6 +162,7 @@ def stability_report(
     """
     resamples = Resamples(evaluation)
     check_title(title)
+    check_flag(rounded, "rounded")
     run, summary = resamples.run, evaluation.summary_
     if search is not None:
         check_search(search)
@@ -160,13 +171,14 @@ def stability_report(
     findings_on_parts, parts = [], []
     has_regions = resamples.traits.kind in ("tree", "clusterer")
     if has_regions:
-        findings_on_parts, parts = _parts(resamples)
+        findings_on_parts, parts = _parts(resamples, rounded)
     if importance is not None or not has_regions:
         sentences, sections = ensemble_sections(evaluation, importance)
         findings_on_parts, parts = findings_on_parts + sentences, parts + sections
     verdict = [
         *findings_on_parts[:1],
-        f"{_stability(summary, run)} {_agreement(summary, resamples)}",
+        _stability(summary, run),
+        f"{_agreement(summary, resamples)} {_ranking(summary)}".strip(),
         _performance(run),
         *findings_on_parts[1:],
         *learner_caveats(run),
@@ -182,7 +194,7 @@ def stability_report(
     return StabilityReport(title, body_of(title, verdict, parts))
 
 
-def _parts(resamples: Resamples) -> tuple[list[str], list[str]]:
+def _parts(resamples: Resamples, rounded: bool) -> tuple[list[str], list[str]]:
     """Return sentences and sections on what is inside the models."""
     omissions = []
 
@@ -193,15 +205,19 @@ def _parts(resamples: Resamples) -> tuple[list[str], list[str]]:
             omissions.append(str(error))
             return None
 
-    found, rules = attempt(Recurrence), attempt(rule_table)
-    sentences, parts = [], [] if rules is None else [_rule_section(rules)]
+    found = attempt(partial(Recurrence, rounded=rounded))
+    rules = attempt(partial(rule_table, rounded=rounded))
+    sentences, parts = [], [] if rules is None else [_rule_section(rules, resamples)]
     if found is not None:
-        verdicts = None if rules is None else attempt(verdicts_of)
+        trial = None if rules is None else attempt(trial_of)
+        verdicts = None if trial is None else trial.table()
         sentences.append(_split_verdict(found.table, verdicts))
+        sentences += [] if trial is None else trial.doubts
         if rules is not None:
             boxes = recurrence_boxes(found.nodes, found.table, rules, verdicts)
             body = tree_list(boxes) + colour_key(*recurrence_key(verdicts))
-            parts.insert(0, section("The tree", "", body + _tree_advice(resamples)))
+            body += _tree_advice(resamples, found.nodes)
+            parts.insert(0, section("The tree", "", body))
         parts.append(_split_section(found.table, verdicts))
         parts.append(_feature_section(feature_table(resamples, found)))
     notes = [paragraph(f"Parts are left out. {why}", "soft") for why in omissions[:1]]
@@ -219,10 +235,15 @@ def _split_verdict(splits: Table, verdicts: Table | None) -> str:
     real = np.isin(splits["node"], verdicts["node"][verdicts["real"]])
     if not real.any():
         return f"{start}, and none is shown to be real. Do not rely on its rules."
-    if count == 1:
-        share = percent(splits["recurrence"][0])
-        return f"{start}. It is real, and recurs in {share} of the resampled trees."
     recur, others = _how_many((real & firm).sum(), "recurs", "recur"), (~real).sum()
+    if real.sum() == 1:
+        share = f"in {percent(splits['recurrence'][real][0])} of the resampled trees"
+        if not others:
+            return f"{start}. It is real, and recurs {share}."
+        return (
+            f"{start}, of which 1 is real and {_how_many(others, 'is', 'are')} not "
+            f"shown to be. The real one recurs {share}."
+        )
     if not others:
         every = "both" if count == 2 else "all"
         return f"{start}, and {every} are real. Of these, {recur} {often}."
@@ -246,7 +267,8 @@ def _stability(summary: Table, run: Run) -> str:
             "None of the measures below is corrected for chance, so they can look good "
             "on pure noise. For a tree, add adjusted_region."
         )
-    mean, low, high = (rows[name][key] for key in ("mean", "ci_low", "ci_high"))
+    mean = rows[name]["mean"]
+    low, high = possible_interval(name, rows[name]["ci_low"], rows[name]["ci_high"])
     how = f"in {'very' if round(mean, 2) >= _VERY_SIMILAR else 'fairly'} similar ways"
     if low <= 0 or mean <= 0:
         how = "in ways that cannot be told from chance"
@@ -269,56 +291,103 @@ def _stability(summary: Table, run: Run) -> str:
 
 def _agreement(summary: Table, resamples: Resamples) -> str:
     means = dict(zip(summary["measure"], summary["mean"], strict=True))
-    if "agreement" not in means or "agreement" in silent_measures(resamples.run):
-        return ""
-    if resamples.traits.task == "classification":
-        commonest = (
-            _commonest_share(resamples.full.predict()) if resamples.has_full else 0
-        )
+    classifies = resamples.traits.task == "classification"
+    if classifies and resamples.has_full and not resamples.traits.multi_output:
+        commonest = _commonest_share(resamples.full.predict())
         if commonest >= _NEARLY_ALL:
             return (
                 f"The model gives {percent(commonest)} of rows one label, so equal "
-                "labels say little: read its rates."
-            )
-        share = percent(means["agreement"])
-        return f"On average, two of them give the same label to {share} of rows."
-    return f"Their predictions have a concordance of {means['agreement']:.2f}, of 1."
+                f"labels say little: read its rates. {_spread(resamples)}"
+            ).strip()
+    if "agreement" not in means or "agreement" in silent_measures(resamples.run):
+        return ""
+    two, mean = "two resampled models", means["agreement"]
+    if classifies:
+        return f"On average, {two} give the same label to {percent(mean)} of rows."
+    return f"The predictions of {two} have a concordance of {mean:.2f}, of 1."
+
+
+def _spread(resamples: Resamples) -> str:
+    """Say how far the probability of the rarer of two classes moves."""
+    if not resamples.traits.has_probabilities or len(resamples.views) < 2:
+        return ""
+    if len(encode(check_ids(resamples.data.y, "y"))[0]) != 2:
+        return ""
+    rows = row_table(resamples)
+    mean, spread = (
+        np.average(rows[name][resamples.rows], weights=resamples.weights)
+        for name in ("probability_mean", "probability_std")
+    )
+    return (
+        f"On average a row's probability of {class_text(rows['probability_of'][0])} is "
+        f"{share_text(mean)}, with a standard deviation of "
+        f"{short_number(100 * spread, 2)} points across the resampled models."
+    )
+
+
+def _ranking(summary: Table) -> str:
+    means = dict(zip(summary["measure"], summary["mean"], strict=True))
+    if "rank_agreement" not in means:
+        return ""
+    return (
+        "Two resampled models rank the rows with a correlation of "
+        f"{means['rank_agreement']:.2f} (rank_agreement)."
+    )
 
 
 def _performance(run: Run) -> str:
-    scores = held_out_scores(run)
-    if not scores:
+    if not (listed := describe_scores(run)):
         return "Performance was not measured, and stable is not the same as right."
-    listed = ", ".join(
-        f"{name} {number(values.mean())} (sd {number(values.std())})"
-        for name, values in scores.items()
-    )
-    text = f"On held-out rows, {model_size(run)} have {listed}."
-    if "accuracy" in scores and np.shape(run.data.y)[1:] in ((), (1,)):
-        share = _commonest_share(run.data.y)
-        if share >= _IMBALANCED:
-            text += f" Always predicting the commonest class has accuracy {share:.3f}."
+    text, data = f"On held-out rows, {model_size(run)} have {listed}", run.data
+    if "accuracy" in held_out_scores(run) and np.shape(data.y)[1:] in ((), (1,)):
+        share, weighted = (_commonest_share(data.y, w) for w in (None, data.weights))
+        if max(share, weighted) >= _IMBALANCED:
+            text += f" Always predicting the commonest class has accuracy {share:.3f}"
+            is_same = number(share) == number(weighted)
+            text += "." if is_same else f", or {weighted:.3f} with the weights."
     return text
 
 
-def _commonest_share(labels: Any) -> float:
-    counts = np.bincount(encode(check_ids(labels, "y"))[1])
+def _commonest_share(labels: Any, weights: Any = None) -> float:
+    counts = np.bincount(encode(check_ids(labels, "y"))[1], weights)
     return float(counts.max() / counts.sum())
 
 
-def _tree_advice(resamples: Resamples) -> str:
-    what = "rate" if resamples.traits.task == "classification" else "mean"
-    return paragraph(
+def _tree_advice(resamples: Resamples, nodes: Nodes) -> str:
+    data, classifies = resamples.data, resamples.traits.task == "classification"
+    what = "rate" if classifies else "mean"
+    sentences = [
         "This is the tree of all rows. A split is real if shuffled targets seldom give "
         "any split as good: about 1 tree in 20 gets a false “real”. It recurs in a "
         "resampled tree that divides the same rows in nearly the same way, on any "
         "feature. Noise can recur, and a real split with a close rival may not. A leaf "
         f"shows its observed {what} with a 95% interval, which is widened for the "
-        "optimism of training rows."
-        + " Its rows and its match are those of X_eval."
-        * resamples.data.fresh,
-        "soft",
-    )
+        "optimism of training rows"
+        + ("." if data.groups is None else ", and for the likeness of a group's rows."),
+        "The bars share one scale, which ends at the highest interval.",
+    ]
+    if _is_uneven(data.weights):
+        sentences.append(f"The {what}s are weighted by sample_weight.")
+    if causes := _what_moves_labels(nodes):
+        sentences.append(f"The labels follow {causes}; the rates do not.")
+    if data.fresh:
+        sentences.append("A leaf's rows and its match are those of X_eval.")
+    return paragraph(" ".join(sentences), "soft")
+
+
+def _is_uneven(weights: Any) -> bool:
+    return weights is not None and bool(np.ptp(weights))
+
+
+def _what_moves_labels(nodes: Nodes) -> str:
+    """Name what can give a leaf another label than that of most of its rows."""
+    causes = ["the class weights"] * (nodes.learner.get("class_weight") is not None)
+    causes += ["the calibration"] * ("calibration" in nodes.learner)
+    if nodes.decision_threshold is not None and nodes.classes is not None:
+        place, threshold = nodes.decision_threshold
+        label = class_text(nodes.classes[place])
+        causes.append(f"a threshold of {threshold:.4g} on the probability of {label}")
+    return " and ".join(causes)
 
 
 def _surrogates(shares: Mapping[str, float]) -> str:
@@ -329,7 +398,7 @@ def _surrogates(shares: Mapping[str, float]) -> str:
     )
 
 
-def _rule_section(rules: Table) -> str:
+def _rule_section(rules: Table, resamples: Resamples) -> str:
     classifies, rows = "prediction_holds" in rules, []
     # Where all leaves have one label, it holds whatever the trees look like.
     one_label = classifies and len(set(rules["prediction"].tolist())) == 1
@@ -357,7 +426,12 @@ def _rule_section(rules: Table) -> str:
     elif not one_label:
         advice += " The label holds where a resampled tree gives a row the same one."
     last = "Label holds" if classifies else "Prediction shifts by"
-    headings = ["Rule", "Rows", "Observed", "Match", last]
+    data = resamples.data
+    size = "Rows of X_eval" if data.fresh else "Rows"
+    size += " (share of weight)" * _is_uneven(data.weights_eval)
+    observed = "Observed" + " in training" * data.fresh
+    observed += ", weighted" * _is_uneven(data.weights)
+    headings = ["Rule", size, observed, "Match", last]
     body = table(headings, rows, total=len(rules["rule"]), source="rule_stability")
     return section("The rules", advice, body)
 
@@ -435,7 +509,9 @@ def _measure_section(summary: Table, run: Run) -> str:
         cells = [
             f"<b>{measure.name}</b>{meaning}",
             number(row["mean"]),
-            interval_text(row["ci_low"], row["ci_high"]),
+            interval_text(
+                *possible_interval(measure.name, row["ci_low"], row["ci_high"])
+            ),
             interval_text(row["min"], row["max"]),
             number(row["to_full"]),
         ]

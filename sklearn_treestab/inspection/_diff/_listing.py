@@ -41,8 +41,13 @@ class _Line(NamedTuple):
         return f"{self.mark} {indent(nodes.depths[node])}{answer}{text}"
 
 
-def write_script(script: Script, rates: dict[str, Array], tolerance: float) -> str:
-    """Write a header, the largest moves of rates, and the nodes near any change."""
+def write_script(
+    script: Script, rates: dict[str, Array], tolerance: float, n_slight: int
+) -> str:
+    """Write a header, the largest moves of rates, and the nodes near any change.
+
+    ``n_slight`` more rates moved, by no more than the tolerance.
+    """
     kinds = [edit.kind for edit in script.edits if edit.kind != RESTATED]
     summary = f"edit distance {script.distance:.4g} in {plural(len(kinds), 'edit')}"
     if ROUNDING in kinds:
@@ -53,11 +58,13 @@ def write_script(script: Script, rates: dict[str, Array], tolerance: float) -> s
         summary += (
             f"; {plural(len(rates['change']), 'rate')} moved under the same label"
         )
+    if "rate_of" in rates and n_slight:
+        summary += f"; {plural(n_slight, 'rate')} moved within the tolerance"
     header = [
         f"{mark}: {plural(int(side.counts.sum()), 'node')}"
         for mark, side in (("--- a", script.a), ("+++ b", script.b))
     ]
-    header += [f"@@ {summary} @@", *_largest_changes(rates)]
+    header += [f"@@ {summary} @@", *_unknown_rates(script), *_largest_changes(rates)]
     lines = _lines(script, rates, tolerance)
     texts = [line.text() for line in lines]
     widths = [len(text) for text, line in zip(texts, lines, strict=True) if line.note]
@@ -75,7 +82,24 @@ def write_script(script: Script, rates: dict[str, Array], tolerance: float) -> s
     return "\n".join(header + body)
 
 
-def _move(rates: dict[str, Array], place: int) -> str:
+def _unknown_rates(script: Script) -> list[str]:
+    """Say so if only one tree has rates, since no edits would read as no change."""
+    bare = [
+        name
+        for name, nodes in (("a", script.a.nodes), ("b", script.b.nodes))
+        if nodes.classes is not None
+        and nodes.probabilities is None
+        and nodes.observed is None
+    ]
+    if len(bare) != 1:
+        return []
+    return [
+        f"Rates are not compared: {bare[0]} holds only labels, as in JSON format 1.",
+        f"Give it its training rows with as_tree({bare[0]}, X, y).",
+    ]
+
+
+def move_text(rates: dict[str, Array], place: int) -> str:
     """Write one row of the table of rates as from what to what."""
     numbers = rates["rate_a"][place], rates["rate_b"][place]
     if "rate_of" not in rates:
@@ -96,7 +120,7 @@ def _largest_changes(rates: dict[str, Array]) -> list[str]:
     for place in range(min(count, _MAX_RULES)):
         size = rates["n_rows"][place]
         rows = "" if np.isnan(size) else f" for {plural(round(size), 'row')}"
-        lines.append(f"  {_move(rates, place)}{rows}")
+        lines.append(f"  {move_text(rates, place)}{rows}")
         old, new = rates["rule_a"][place], rates["rule_b"][place]
         lines += [f"    {old}"] if old == new else [f"  - {old}", f"  + {new}"]
     if count > _MAX_RULES:
@@ -119,7 +143,7 @@ def _lines(script: Script, rates: dict[str, Array], tolerance: float) -> list[_L
             if "rate_of" in rates and (old, new) in moves:
                 mark, notes = (
                     mark.strip() or "!",
-                    [*notes, _move(rates, moves[old, new])],
+                    [*notes, move_text(rates, moves[old, new])],
                 )
             lines.append(_Line(mark, b, new, "; ".join(notes)))
         elif new == UNMAPPED:
@@ -156,11 +180,16 @@ def _near_changes(script: Script, lines: list[_Line]) -> set[int]:
     return shown
 
 
-def write_rows(n_rows: int, changes: dict[str, Array], with_rules: bool) -> str:
+def write_rows(
+    n_rows: int, changes: dict[str, Array], with_rules: bool, tolerance: float
+) -> str:
     """Say how many rows change prediction, and between which rules most do."""
     sizes = changes["n_rows"].tolist()
     share = 100 * sum(sizes) / n_rows
-    lines = [f"Predictions change for {sum(sizes):,} of {plural(n_rows, 'row')}"]
+    beyond = f" by more than {tolerance:g}" if tolerance else ""
+    lines = [
+        f"Predictions change{beyond} for {sum(sizes):,} of {plural(n_rows, 'row')}"
+    ]
     lines[0] += f" ({share:.3g}%)" * bool(sizes)
     if not (sizes and with_rules):
         return f"{lines[0]}."

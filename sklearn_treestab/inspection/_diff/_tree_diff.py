@@ -85,6 +85,9 @@ class TreeDiff:
     True
     """
 
+    #: The number of rates that moved within the tolerance.
+    _n_slight = 0
+
     def __init__(
         self,
         script: Script,
@@ -105,6 +108,9 @@ class TreeDiff:
             changes = row_changes(script, old, new, tolerance)
             self.changed_rows, self.rule_changes = changes
         self.rate_changes: dict[str, Array] = rate_table(script, reached, tolerance)
+        if tolerance:
+            moved = len(rate_table(script, reached, 0.0)["change"])
+            self._n_slight = max(moved - len(self.rate_changes["change"]), 0)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_script": self._script.state()}
@@ -125,13 +131,17 @@ class TreeDiff:
         return f"<TreeDiff: distance {self.distance:.4g}, {edits}>"
 
     def __str__(self) -> str:
-        text = write_script(self._script, self.rate_changes, self._tolerance)
+        text = write_script(
+            self._script, self.rate_changes, self._tolerance, self._n_slight
+        )
         if self._max_depth is not None:
             text = f"Both trees are truncated at depth {self._max_depth}.\n{text}"
         if self.rule_changes is not None:
             # A regression tree's largest changes are at the top already.
             has_labels = "rate_of" in self.rate_changes
-            text += f"\n\n{write_rows(self._n_rows, self.rule_changes, has_labels)}"
+            tolerance = 0.0 if has_labels else self._tolerance
+            rows = write_rows(self._n_rows, self.rule_changes, has_labels, tolerance)
+            text += f"\n\n{rows}"
         return text
 
     def apply(self, tree: Any) -> Tree:

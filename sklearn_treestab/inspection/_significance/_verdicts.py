@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn_treestab.inspection._significance._permutation import (
     threshold_pvalue,
 )
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._export import split_text, worded_for
+from sklearn_treestab.tree._export import checked_on, split_text, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_encoded_target
 from sklearn_treestab.tree._views import ModelView
@@ -34,6 +35,7 @@ from sklearn_treestab.utils._validation import (
     require_rows,
 )
 
+ALPHA = 0.05
 #: The share of ``alpha`` that is left below a split that is not real.
 _BELOW_UNPROVEN = 1 / 5
 #: The share of a categorical column's part of the level that its groupings get.
@@ -46,6 +48,8 @@ _MOVED_ROWS = 0.01
 _MOVED_RATES = 0.2
 #: or, where the tree holds no rates, if they correlate no more than this with it.
 _LEAST_CORRELATION = 0.2
+#: The learners whose leaves' weights are plain sums of their rows' weights.
+_SUMMING_WEIGHTS = ("DecisionTreeClassifier", "DecisionTreeRegressor")
 
 
 def split_significance(
@@ -53,7 +57,7 @@ def split_significance(
     X: Any,
     y: Any,
     *,
-    alpha: float = 0.05,
+    alpha: float = ALPHA,
     sample_weight: Any = None,
     groups: Any = None,
     random_state: Any = 0,
@@ -102,7 +106,8 @@ def split_significance(
     Warns
     -----
     UserWarning
-        If the model was plainly fitted on other rows, or on another target.
+        If the model was plainly fitted on other rows, weights or target, or if there
+        are too few groups for a verdict.
 
     See Also
     --------
@@ -124,7 +129,7 @@ def split_significance(
     petal length (cm) <= 4.95 True
     petal width (cm) <= 1.65 False
     """
-    return _Trial(model, X, y, alpha, sample_weight, groups, random_state).table()
+    return Trial(model, X, y, alpha, sample_weight, groups, random_state).table()
 
 
 def prune_to_significant(
@@ -132,7 +137,7 @@ def prune_to_significant(
     X: Any,
     y: Any,
     *,
-    alpha: float = 0.05,
+    alpha: float = ALPHA,
     sample_weight: Any = None,
     groups: Any = None,
     random_state: Any = 0,
@@ -160,7 +165,7 @@ def prune_to_significant(
     -------
     tree : Tree
         A new leaf predicts what the model holds for that node. Without any real
-        split, the tree is a single leaf.
+        split, the tree is a single leaf. The rates' intervals allow for ``groups``.
 
     Examples
     --------
@@ -172,14 +177,15 @@ def prune_to_significant(
     >>> int(model.get_n_leaves()), prune_to_significant(model, X, y).n_leaves
     (9, 4)
     """
-    trial = _Trial(model, X, y, alpha, sample_weight, groups, random_state)
-    nodes = trial.seen if trial.nodes.observed is None else trial.nodes
+    trial = Trial(model, X, y, alpha, sample_weight, groups, random_state)
+    keeps_its_rates = trial.nodes.observed is not None and groups is None
+    nodes = checked_on(trial.nodes if keeps_its_rates else trial.seen, trial.rows)
     real = np.zeros(len(nodes), dtype=np.intp)
     real[nodes.splits] = trial.table()["real"]
     return Tree(nodes.pruned(nodes.subtree_sums(real) == 0))
 
 
-class _Trial:
+class Trial:
     """A tree, and its checked rows of positive weight."""
 
     def __init__(
@@ -214,17 +220,47 @@ class _Trial:
         self.weights = weights[used]
         self.leaves = nodes.positions(view.leaves())[used]
         #: The tree with what these rows show in it.
-        self.seen = with_encoded_target(nodes, self.leaves, self.target, self.weights)
-        if reason := _sign_of_other_rows(nodes, self.seen):
-            warnings.warn(
-                f"The model was not fitted on these rows: {reason}. The verdicts are "
-                "about the rows given. Pass the X, y and sample_weight of the fit.",
-                UserWarning,
-                stacklevel=3,
-            )
-        self.columns = Columns(nodes, X, used)
-        self.worded = worded_for(nodes, view.own_rows)
+        self.seen = with_encoded_target(
+            nodes, self.leaves, self.target, self.weights, self.groups
+        )
+        #: What a reader of the verdicts must be told.
+        self.doubts = list(self._doubts())
+        for doubt in self.doubts:
+            warnings.warn(doubt, UserWarning, stacklevel=3)
+        self.rows, self.columns = view.own_rows, Columns(nodes, X, used)
+        self.worded = worded_for(nodes, self.rows)
         self.min_rows = self._smallest_side()
+
+    def _doubts(self) -> Iterator[str]:
+        reason = _sign_of_other_rows(self.nodes, self.seen)
+        if reason := reason or self._sign_of_other_weights():
+            yield (
+                f"The model was not fitted on these rows: {reason}. The verdicts are "
+                "about the rows given. Pass the X, y and sample_weight of the fit."
+            )
+        # Flipping no group, or all of them, always does as well as the split.
+        needed = 1 + math.ceil(-math.log2(self.alpha))
+        if self.groups is not None and (count := int(self.groups.max()) + 1) < needed:
+            yield (
+                f"With only {count} groups the verdicts say nothing: it takes at least "
+                f"{needed} to show that a split is real at alpha={self.alpha:g}. Use "
+                "smaller groups, if those are independent."
+            )
+
+    def _sign_of_other_weights(self) -> str | None:
+        """Hold the leaves' training weights against those given, in any unit."""
+        nodes, learner = self.nodes, self.nodes.learner
+        if learner.get("name") not in _SUMMING_WEIGHTS or nodes.n_rows is None:
+            return None
+        assert self.seen.observed is not None
+        given = np.bincount(self.leaves, self.weights, len(nodes))[:, np.newaxis]
+        if "class_weight" in learner:  # each class has a unit of its own
+            given = given * np.nan_to_num(self.seen.observed)
+        given, own = given[nodes.leaves], nodes.weight[nodes.leaves]
+        gaps = given @ np.linalg.lstsq(given, own, rcond=None)[0] - own
+        if np.abs(gaps).sum() > _MOVED_ROWS * own.sum():
+            return "its leaves held other weights than the rows have here"
+        return None
 
     def table(self) -> dict[str, Array]:
         """Test the splits from the root down."""
