@@ -40,6 +40,10 @@ _SHARES = (
 )
 #: A printed summary shows the latest of the consecutive periods, and few measures.
 _SHOWN_PERIODS, _SHOWN_MEASURES = 12, 3
+ONE_LABEL = (
+    "Each model gives all rows one label, so equal labels are no evidence of "
+    "stability. rank_agreement and probability_distance compare their rates."
+)
 
 
 def summary_text(run: Run, table: Mapping[str, Any], asked: Collection[str]) -> str:
@@ -299,10 +303,7 @@ def learner_caveats(run: Run) -> list[str]:
             "evidence of stability, however well they agree."
         )
     elif _one_label(run):
-        notes.append(
-            "Each model gives all rows one label, so equal labels are no evidence of "
-            "stability. rank_agreement and probability_distance compare their rates."
-        )
+        notes.append(ONE_LABEL)
     return notes
 
 

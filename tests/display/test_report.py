@@ -239,3 +239,11 @@ def test_rounded_thresholds():
     text = read(evaluation, rounded=True)[1]
     assert "debt <= 0.449" not in text
     assert text.count("debt <= 0.4 (rounded)") == 3
+
+
+def test_a_departure_from_what_the_search_held_fixed():
+    X, y = loans(0, 300)
+    search = GridSearchCV(tree(), {"max_depth": [1]}, cv=2).fit(X, y)
+    evaluation = evaluate(tree(max_depth=1, class_weight="balanced"), X, y, n_repeats=1)
+    text = read(evaluation, search=search)[1]
+    assert "search's choice: class_weight is 'balanced', not None." in text

@@ -217,6 +217,21 @@ def mismatch(search: Any, model: Any) -> str:
         and not hasattr(value, "fit")
         and _value(own[name]) != _value(value)
     ]
+    if not differing and hasattr(search, "best_estimator_"):
+        differing = _departures(model, search.best_estimator_)
     if not differing:
         return ""
     return f"This page's model is not the search's choice: {'; '.join(differing)}."
+
+
+def _departures(model: Any, choice: Any) -> list[str]:
+    """Compare two final estimators, also in what a search held fixed."""
+    own, chosen = (unwrap(one, fitted=False).core for one in (model, choice))
+    if type(own) is not type(chosen):
+        return [f"it is a {type(own).__name__}, not a {type(chosen).__name__}"]
+    settings = own.get_params(deep=False)
+    return [
+        f"{key} is {_value(settings[key])}, not {_value(value)}"
+        for key, value in chosen.get_params(deep=False).items()
+        if key not in _PLUMBING and _value(settings[key]) != _value(value)
+    ]

@@ -50,6 +50,7 @@ from sklearn_treestab.inspection._splits import Recurrence
 from sklearn_treestab.metrics._registry import MEASURES
 from sklearn_treestab.model_selection._resampling import Run
 from sklearn_treestab.model_selection._summary import (
+    ONE_LABEL,
     describe_design,
     describe_resampling,
     describe_scores,
@@ -175,13 +176,14 @@ def stability_report(
     if importance is not None or not has_regions:
         sentences, sections = ensemble_sections(evaluation, importance)
         findings_on_parts, parts = findings_on_parts + sentences, parts + sections
+    agreement = _agreement(summary, resamples)
     verdict = [
         *findings_on_parts[:1],
         _stability(summary, run),
-        f"{_agreement(summary, resamples)} {_ranking(summary)}".strip(),
+        f"{agreement} {_ranking(summary)}".strip(),
         _performance(run),
         *findings_on_parts[1:],
-        *learner_caveats(run),
+        *(note for note in learner_caveats(run) if note != ONE_LABEL or not agreement),
     ]
     if evaluation.overlap_:
         verdict.append(design_caveats(run)[0])
@@ -318,6 +320,8 @@ def _spread(resamples: Resamples) -> str:
         np.average(rows[name][resamples.rows], weights=resamples.weights)
         for name in ("probability_mean", "probability_std")
     )
+    if spread < 1e-9:
+        return ""
     return (
         f"On average a row's probability of {class_text(rows['probability_of'][0])} is "
         f"{share_text(mean)}, with a standard deviation of "
