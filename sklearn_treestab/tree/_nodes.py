@@ -90,7 +90,7 @@ class Nodes:
     #: The model's own output, of shape (n_nodes, n_classes). Class weights and
     #: calibration move it, so it is no observed rate.
     probabilities: Array | None = None
-    #: The number of rows that reached the node, and their effective number (Kish).
+    #: The number of rows that reached the node, and their effective number.
     n_rows: Array | None = None
     n_effective: Array | None = None
     #: Those rows' class rates, (n_nodes, n_classes), or their mean, (n_nodes, 1).

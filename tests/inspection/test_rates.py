@@ -230,6 +230,15 @@ def test_merged_leaves_predict_the_same(spec):
     labels(merged.to_nested())
 
 
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.parametrize("method", ["sigmoid", "isotonic"])
+def test_a_merged_leaf_pools_calibrated_probabilities(method, class_weight):
+    frozen = FrozenEstimator(tree(class_weight=class_weight).fit(X, target(2, 20)))
+    model = CalibratedClassifierCV(frozen, method=method).fit(X, target(2, 20))
+    merged = as_tree(model).merge_leaves()
+    assert merged.predict_proba(X)[0] == pytest.approx(model.predict_proba(X).mean(0))
+
+
 def test_a_merged_leaf_pools_its_rates():
     merged = as_tree(tree().fit(X, target(2, 20))).merge_leaves()
     assert str(merged).startswith("always: ok (200 rows; 11.0% bad [")
