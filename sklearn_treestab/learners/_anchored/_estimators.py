@@ -165,6 +165,14 @@ class AnchoredTree(TreeEstimator):
         copy.previous = self.previous
         return copy
 
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        # scikit-learn's time to write nested estimators doubles with each of them.
+        shown = object.__new__(type(self))
+        vars(shown).update(vars(self))
+        if isinstance(self.previous, AnchoredTree) and hasattr(self.previous, "_tree"):
+            shown.previous = self.previous._tree
+        return super(AnchoredTree, shown).__repr__(N_CHAR_MAX)
+
     def __getstate__(self) -> dict[str, Any]:
         # Each version holds the one before it. Only the last of them is needed.
         state = dict(super().__getstate__())
