@@ -10,7 +10,7 @@ import pandas as pd
 
 NUMBER = r"-?(?:inf|\d+(?:\.\d+)?(?:e[-+]\d+)?)"
 STRING = r'"(?:[^"\\]|\\.)*"'
-TIME = r"\d{4}-\d\d-\d\d(?: [\d:.]+)?(?![^ )])"
+TIME = r"\d{4}-\d\d-\d\d(?: [\d:.+]+)?(?![^ )])"
 COMPARE = {"<=": operator.le, "<": operator.lt, ">": operator.gt, ">=": operator.ge}
 _LAST_TABLE = []
 

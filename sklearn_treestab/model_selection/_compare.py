@@ -319,9 +319,9 @@ def _listed(names: Sequence[Any]) -> str:
 
 def _gives_evidence(run: Run, measure: Measure) -> bool:
     """Say whether the model of all rows, and most others, tell any rows apart."""
+    labels = bool({"predictions", "y"} & set(measure.needs))  # as for the scorer
     full, *others = (
-        run.is_constant(model, labels=measure.reads_labels)
-        for model in (run.full, *run.models)
+        run.is_constant(model, labels=labels) for model in (run.full, *run.models)
     )
     return not full and sum(others) <= len(others) / 2
 

@@ -39,6 +39,10 @@ _ROW_COUNTS = {
     "min_samples_split": 2,
     "max_samples": 1,
     "min_frequency": 1,
+    "validation_fraction": 1,
+    # A halving search's, unless its resource is something else than rows.
+    "min_resources": 1,
+    "max_resources": 1,
     # LightGBM's names for the first, and its limits on categories and on bins.
     "min_child_samples": 1,
     "min_data": 1,
@@ -124,6 +128,10 @@ def rebuild(model: Any, replace: Callable[[Any], Any] = lambda core: core) -> An
     return replace(model)
 
 
+def _stops_early(callback: Any) -> bool:
+    return is_from(callback, "xgboost", "EarlyStopping")
+
+
 def _at_best_round(model: Any) -> Any:
     """Replace a booster's early stopping with the number of rounds that it kept.
 
@@ -131,7 +139,8 @@ def _at_best_round(model: Any) -> Any:
     """
     if is_from(model, "xgboost", "XGBModel") and hasattr(model, "best_iteration"):
         rounds = model.best_iteration + 1
-        settings: dict[str, Any] = {"early_stopping_rounds": None, "callbacks": None}
+        kept = [one for one in model.callbacks or () if not _stops_early(one)]
+        settings: dict[str, Any] = {"early_stopping_rounds": None, "callbacks": kept}
     elif is_from(model, "lightgbm", "LGBMModel") and model.best_iteration_:
         rounds = model.best_iteration_
         given = model.get_params()
@@ -151,8 +160,9 @@ def without_early_stopping(
     """
     parts = unwrap(estimator, fitted=False)
     settings = parts.core.get_params() if hasattr(parts.core, "get_params") else {}
+    stops = any(settings.get(key) for key in _LIGHTGBM_STOPPING)
     if (
-        any(settings.get(key) for key in _LIGHTGBM_STOPPING)
+        (stops or any(map(_stops_early, settings.get("callbacks") or ())))
         and not any("eval_" in key for key in params)
         and all(isinstance(wrapper, Pipeline) for wrapper in parts.wrappers)
     ):
@@ -241,8 +251,12 @@ def scaled_clone(
             part.estimator = part._treestab_grower(part.previous)  # to scale its limits
     updates: dict[str, Any] = {}
     searched: dict[str, Any] = {}
-    for key, value in _refitted_params(model).items():
+    params = _refitted_params(model)
+    for key, value in params.items():
         name = key.split("__")[-1]
+        resource = params.get(f"{key.removesuffix(name)}resource", "n_samples")
+        if name.endswith("_resources") and resource != "n_samples":
+            continue
         if name in _GRIDS:
             prefix = f"{key.removesuffix(name)}estimator__"
             grids = [value] if isinstance(value, Mapping) else value

@@ -201,6 +201,8 @@ def _is_constant(view: ModelView, outputs: ModelOutputs) -> bool:
     is_tree = view.traits().kind == "tree"
     if is_tree and len(view.leaf_list()) == 1:
         return True
+    if outputs.share_met is not None and not outputs.share_met.any():
+        return True
     per_row = {"value": outputs.predictions, "probabilities": outputs.probabilities}
     if not is_tree:
         per_row["regions"] = outputs.regions

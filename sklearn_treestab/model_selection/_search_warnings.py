@@ -14,6 +14,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from sklearn.feature_selection import RFECV
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet
@@ -112,6 +113,7 @@ _GROUPS = (
     "Wrap the estimator in ReplicatedEstimator and call "
     "sklearn.set_config(enable_metadata_routing=True), which hands it the groups."
 )
+_SEARCHING_MODULES = ("sklearn.model_selection", "sklearn.feature_selection")
 #: By search, or by the estimator that is cross-validated. An entry goes with it.
 _WATCHES: WeakKeyDictionary[Any, Watch] = WeakKeyDictionary()
 
@@ -125,14 +127,17 @@ def watch_caller() -> tuple[Any, Watch | None]:
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        if not frame.f_globals.get("__name__", "").startswith("sklearn.model_sel"):
+        if not frame.f_globals.get("__name__", "").startswith(_SEARCHING_MODULES):
             continue
         name, given = frame.f_code.co_name, frame.f_locals
         search: Any = given.get("self")
         if name == "fit" and is_search(search):
             params = given.get("params", {})
             return search, _watch(search, params, search.estimator, params)
-        if name in ("cross_validate", "validation_curve"):
+        if name == "fit" and isinstance(search, RFECV):
+            params = {"groups": given.get("groups"), **given["params"]}
+            return None, _watch(search, given["params"], search.estimator, params)
+        if name in ("cross_validate", "validation_curve", "learning_curve"):
             estimator = given["estimator"]
             params = {"groups": given["groups"], **(given.get("params") or {})}
             return None, _watch(estimator, given["y"], estimator, params)

@@ -23,7 +23,6 @@ from sklearn_treestab.tree._readers._protocol import (
     MisreadTreeError,
     UnreadableTreeError,
 )
-from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, default_names
@@ -253,8 +252,7 @@ class _LeafReader:
     def _classes(self) -> Array | None:
         if self.traits.task != "classification":
             return None
-        core = self.view.parts.core
-        return np.array(core.classes if isinstance(core, Tree) else core.classes_)
+        return np.array(self.view.classes())
 
 
 def _splits_alone(nodes: Worded) -> Worded:

@@ -15,7 +15,8 @@ from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab.preprocessing._leaves import Catalogue, Leaves
-from sklearn_treestab.tree._readers import require_reader
+from sklearn_treestab.tree._readers import find_reader, require_reader
+from sklearn_treestab.tree._readers._protocol import spelled_as
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.tree._unwrap import require_fitted, unwrap
 from sklearn_treestab.tree._views import ModelView
@@ -37,8 +38,16 @@ class _RowsOfATree(TransformerMixin, BaseEstimator):
     """Lends a transformer's tags where there is no estimator to take them from."""
 
 
+def _as_it_is(estimator: Any) -> Any:
+    """Return the ``Tree`` or the booster, frozen or not, that no fit can change."""
+    inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    return inner if not hasattr(inner, "fit") and find_reader(inner) else None
+
+
 class _RegionTransformer(TransformerMixin, Wrapper):
     estimator: Any
+    #: The names of the columns given to ``fit``, and their number for a ``Tree``.
+    _columns: tuple[int, list[str] | None] = 0, None
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
@@ -68,8 +77,9 @@ class _RegionTransformer(TransformerMixin, Wrapper):
                 "Use a tree, or the clusterer's own predict."
             )
         given = [v for k, v in params.items() if k.split("__")[-1] == "sample_weight"]
-        if isinstance(self.estimator, Tree):
-            model = own = self.estimator
+        self._columns = 0, column_names(X)
+        if (model := _as_it_is(self.estimator)) is not None:
+            own = model if isinstance(model, Tree) else deepcopy(model)
             require_rows(X)
             self._columns = as_table(X).shape[1], column_names(X)
         elif isinstance(model := clone(self.estimator), FrozenEstimator):
@@ -103,7 +113,7 @@ class _RegionTransformer(TransformerMixin, Wrapper):
         super().__setstate__(state)
 
     def __sklearn_tags__(self) -> Tags:
-        if not isinstance(self.estimator, Tree):
+        if _as_it_is(self.estimator) is None:
             return super().__sklearn_tags__()
         tags = _RowsOfATree().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
@@ -113,16 +123,17 @@ class _RegionTransformer(TransformerMixin, Wrapper):
     @property
     def n_features_in_(self) -> int:
         """The number of columns seen in ``fit``."""
-        if isinstance(self._treestab_inner(), Tree):
+        if _as_it_is(self._treestab_inner()) is not None:
             return self._columns[0]
         return super().n_features_in_
 
     @property
     def feature_names_in_(self) -> Array:
         """The names of the columns seen in ``fit``, if they had any."""
-        if isinstance(self._treestab_inner(), Tree) and self._columns[1] is not None:
-            return objects(self._columns[1])
-        return super().feature_names_in_
+        given = self._columns[1]
+        if _as_it_is(self._treestab_inner()) is not None and given is not None:
+            return objects(given)
+        return objects(spelled_as(list(super().feature_names_in_), given or []))
 
     @property
     def regions_(self) -> dict[str, Any]:
@@ -138,7 +149,7 @@ class _RegionTransformer(TransformerMixin, Wrapper):
         routing : MetadataRouter
             The routing information.
         """
-        if isinstance(self.estimator, Tree):
+        if _as_it_is(self.estimator) is not None:
             return make_router(type(self).__name__)
         return make_router(
             type(self).__name__, estimator=(self.estimator, {"fit": "fit"})

@@ -7,6 +7,7 @@ it does so rightly. The rows at hand can.
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from sklearn_treestab.tree._exceptions import NoRouteError
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import locate_columns, walk
+from sklearn_treestab.tree._times import learn_times
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     as_category,
@@ -42,7 +44,8 @@ def reconcile(nodes: Nodes, X: Any, reached: Array, every_row: bool) -> Nodes:
     mended: set[int] = set()
     while True:
         try:
-            nodes, ends = walk(nodes, table)
+            locate = partial(locate_columns, nodes, table)
+            nodes, ends = walk(learn_times(nodes, table, locate, reached), table)
         except ValueError as error:
             raise NoRouteError(str(error), getattr(error, "node", None)) from error
         faults = _faults(nodes, ends, reached)

@@ -33,6 +33,8 @@ _FLOAT32_DIGITS, _FLOAT64_DIGITS = 9, 17
 _MOST_ROUNDING = 1e-4
 #: A date counts its units in 64 bits.
 _MOST_TICKS = 2.0**63
+#: Ends the NumPy type, and the text, of dates that had a time zone.
+IN_UTC = "+00:00"
 
 
 class Limit(NamedTuple):
@@ -216,8 +218,11 @@ def _inequality(
 ) -> str:
     def write(limit: Limit) -> tuple[str, bool]:
         if time_type is not None and abs(limit.bound) < _MOST_TICKS:
-            time = np.array(math.floor(limit.bound), np.int64).view(time_type)[()]
-            return as_category(time), True
+            count = np.array(math.floor(limit.bound), np.int64)
+            text = as_category(count.view(time_type.removesuffix(IN_UTC))[()])
+            if time_type.endswith(IN_UTC):
+                text += " 00:00:00" * (" " not in text) + IN_UTC
+            return text, True
         number, is_below = written_threshold(limit, style)
         return number_text(number), is_below
 

@@ -64,7 +64,10 @@ def _thresholded(nodes: Nodes, wrapper: Any, echo: _Echo) -> Nodes:
 
 
 def _calibrated(nodes: Nodes, wrapper: Any, echo: _Echo) -> Nodes:
-    if not np.array_equal(wrapper.classes_, echo.classes):
+    codes = np.arange(len(wrapper.classes_))
+    # Temperature scaling fits its tree on the positions of the labels.
+    is_coded = wrapper.method == "temperature" and np.array_equal(codes, echo.classes)
+    if not is_coded and not np.array_equal(wrapper.classes_, echo.classes):
         raise UnreadableTreeError(
             "The tree inside CalibratedClassifierCV was fitted on other classes than "
             "its calibrators. Region and prediction measures still work."
@@ -83,6 +86,7 @@ def _calibrated(nodes: Nodes, wrapper: Any, echo: _Echo) -> Nodes:
     probabilities[pooled] = sums[pooled] / totals[pooled]
     return replace(
         nodes,
+        classes=np.array(wrapper.classes_),
         probabilities=probabilities,
         value=probabilities.argmax(axis=1),
         decision_threshold=None,

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_treestab.tree._conditions import (
+    IN_UTC,
     Interval,
     Limit,
     Style,
@@ -26,21 +27,21 @@ from sklearn_treestab.tree._exceptions import for_rows
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._predict import category_codes, locate_columns
 from sklearn_treestab.tree._rates import leaf_intervals
+from sklearn_treestab.tree._times import for_times
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     any_missing,
-    as_numbers,
     as_table,
     numeric_column,
     read_column,
+    read_numeric,
+    time_columns,
 )
 from sklearn_treestab.utils._labels import as_factor
 from sklearn_treestab.utils._text import format_number
 
 _MAX_INDENT = 32
 _ROUNDED = " (rounded)"
-#: A missing date or duration reaches a model as the lowest 64-bit number.
-_MISSING_TIME = float(np.iinfo(np.int64).min)
 #: Nanoseconds count to about this.
 _LONGEST_DURATION = np.timedelta64(290 * 365, "D")
 YES_NO = ("yes", "no")
@@ -71,6 +72,7 @@ class Rows:
         self._categories: dict[int, Array] = {}
         #: The type of each column of dates or durations, once its numbers are read.
         self.times: dict[int, str] = {}
+        self._has_zone = time_columns(self.table)
 
     def has_missing(self, position: int, sparse_missing: bool) -> bool:
         """Say whether a column lacks a value, which may be one that is not stored."""
@@ -85,10 +87,11 @@ class Rows:
     def numbers(self, position: int, name: str) -> Array:
         """Return a column's distinct numbers, in order."""
         if position not in self._numbers:
-            entries = read_column(self.table, position)
-            if isinstance(entries, np.ndarray) and entries.dtype.kind in "mM":
-                self.times[position] = entries.dtype.name
-            values = as_numbers(entries, name)
+            if position in self._has_zone:
+                entries: Any = read_numeric(self.table, position)
+                zone = IN_UTC * self._has_zone[position]
+                self.times[position] = entries.dtype.name + zone
+            values = numeric_column(self.table, position, name)
             self._numbers[position] = np.unique(values[~np.isnan(values)])
         return self._numbers[position]
 
@@ -107,9 +110,11 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     rows have them, and a threshold gets more digits where a row needs them.
     """
     samples = [one if isinstance(one, Rows) else Rows(one) for one in tables]
+    first = samples[0].table
+    locate = partial(locate_columns, nodes, first)
     if nodes.exceptions:
-        first = samples[0].table
-        nodes = for_rows(nodes, first, partial(locate_columns, nodes, first))
+        nodes = for_rows(nodes, first, locate)
+    nodes, _ = for_times(nodes, first, locate)
     features = np.unique(nodes.feature[nodes.splits]).tolist()
     listed: dict[int, set[Any]] = {}
     for node, groups in nodes.branches.items():
@@ -138,7 +143,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
                 numbers.setdefault(feature, []).append(rows.numbers(position, name))
                 if position in rows.times:
                     times[feature] = rows.times[position]
-    bound, missing = nodes.bound.copy(), nodes.missing.copy()
+    bound = nodes.bound.copy()
     for feature, parts in numbers.items():
         values = np.sort(np.concatenate(parts)) if parts[1:] else parts[0]
         splits = numeric[nodes.feature[numeric] == feature]
@@ -146,14 +151,11 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
             place = np.searchsorted(values, nodes.bound[split])
             nearest = values[max(place - 1, 0) : place + 1]
             resolution[split] = np.abs(nearest - nodes.bound[split]).min()
-        if feature in times:
-            missing[splits] = bound[splits] < _MISSING_TIME
-            if style != "names":
-                apart = splits[bound[splits] < _earliest(values, times[feature])]
-                bound[apart], resolution[apart] = -math.inf, 0.0
+        if feature in times and style != "names":
+            apart = splits[bound[splits] < _earliest(values, times[feature])]
+            bound[apart], resolution[apart] = -math.inf, 0.0
     changes: dict[str, Any] = {
         "bound": bound,
-        "missing": missing,
         "times": {} if style == "names" else times,
         "resolution": resolution,
         "features_with_missing": frozenset(with_missing),
@@ -165,12 +167,13 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
 def _earliest(values: Array, time_type: str) -> float:
     """Return the time below which a threshold only parts off the missing times."""
     long_ago = -_ticks(_LONGEST_DURATION, time_type)
-    return float(values[values > _MISSING_TIME].min(initial=long_ago))
+    return float(values.min(initial=long_ago))
 
 
 def _ticks(duration: Any, time_type: str) -> float:
     """Count a duration in the unit of a NumPy type of dates or durations."""
-    return float(duration / np.ones(1, time_type.replace("datetime", "timedelta"))[0])
+    unit = time_type.removesuffix(IN_UTC).replace("datetime", "timedelta")
+    return float(duration / np.ones(1, unit)[0])
 
 
 def _too_short(nodes: Nodes, splits: Array, values: Array, style: Style) -> list[int]:

@@ -19,11 +19,11 @@ from scipy import sparse
 from sklearn_treestab.tree import _traversal
 from sklearn_treestab.tree._exceptions import NoRouteError, for_rows
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
+from sklearn_treestab.tree._times import for_times, require_decided
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._dataframes import (
     as_category,
-    as_numbers,
     as_table,
     column_names,
     is_missing,
@@ -112,14 +112,18 @@ def route(nodes: Nodes, X: Any) -> Array:
 
 def walk(nodes: Nodes, table: Any) -> tuple[Nodes, Array]:
     """Return the tree as it holds for a table, and where each row's descent ends."""
+    locate = partial(locate_columns, nodes, table)
     if nodes.exceptions:
         require_rows(table)
-        nodes = for_rows(nodes, table, partial(locate_columns, nodes, table))
+        nodes = for_rows(nodes, table, locate)
+    nodes, undecided = for_times(nodes, table, locate)
     router = router_of(nodes)
     ends = np.concatenate(
         [router.descend(*block) for block in _encoded_blocks(router, nodes, table)]
     )
-    _require_domains(nodes, table, ends % len(nodes) if nodes.exceptions else ends)
+    if nodes.exceptions or undecided:
+        _require_domains(nodes, table, stops := ends % len(nodes))
+        require_decided(nodes, undecided, stops)
     return nodes, ends
 
 
@@ -367,14 +371,13 @@ def _encoded_blocks(
 def _slots(router: Router, nodes: Nodes, table: Any, positions: list[int]) -> Array:
     values = np.empty((len(positions), table.shape[0]))
     for slot, position in enumerate(positions):
-        entries = read_column(table, position)
         name = nodes.feature_names[router.features[slot]]
         if slot in router.codes:
-            factor = as_factor(entries, f"Column {name!r} of X")
+            factor = as_factor(read_column(table, position), f"Column {name!r} of X")
             codes = category_codes(factor.distinct(), router.codes[slot])
             values[slot] = codes[factor.positions]
         else:
-            values[slot] = as_numbers(entries, name)
+            values[slot] = numeric_column(table, position, name)
         if nodes.sparse_missing and sparse.issparse(table):
             stored = np.zeros(table.shape[0], dtype=bool)
             start, stop = table.indptr[position : position + 2]

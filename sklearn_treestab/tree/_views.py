@@ -127,11 +127,14 @@ class ModelView:
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
         self._check_columns()
+        rows = self.parts.spare(self._rows)
+        return self.classes(), np.asarray(self.model.predict_proba(rows))
+
+    def classes(self) -> Array:
+        """Return a classifier's labels, of which its core may know only codes."""
         core = self.parts.core
         owner = self.model if hasattr(self.model, "classes_") else core
-        classes = core.classes if isinstance(core, Tree) else owner.classes_
-        rows = self.parts.spare(self._rows)
-        return np.asarray(classes), np.asarray(self.model.predict_proba(rows))
+        return np.asarray(core.classes if isinstance(core, Tree) else owner.classes_)
 
     def nodes(self, *, splits_only: bool = False, every_row: bool = False) -> Nodes:
         """Return the tree in the user's columns and units, checked on the rows.
@@ -238,7 +241,8 @@ class ModelView:
         return reader.member_rows(self.parts.core, self._core_rows)
 
     def _check_columns(self) -> None:
-        if not self.parts.steps and (reader := find_reader(self.parts.core)):
+        if not self.parts.steps:
+            reader = find_reader(self.parts.core) or Reader()
             reader.check_columns(self.parts.core, self._rows)
 
     def _check(self, nodes: Nodes, steps: Steps, every_row: bool) -> Nodes:

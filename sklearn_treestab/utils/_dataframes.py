@@ -105,6 +105,35 @@ def read_column(table: Any, position: int) -> Array | Factor:
     return read_series(nw.from_native(table, eager_only=True)[:, position].to_native())
 
 
+def time_columns(table: Any) -> dict[int, bool]:
+    """Find the columns of dates or durations, and say whether each has a time zone."""
+    if not is_frame(table):
+        is_time = table.dtype.kind in "mM"
+        return dict.fromkeys(range(table.shape[1]), False) if is_time else {}
+    if hasattr(table, "iloc"):
+        return {
+            at: getattr(getattr(one, "pyarrow_dtype", one), "tz", None) is not None
+            for at, one in enumerate(table.dtypes.to_numpy())
+            if one.kind in "mM"
+        }
+    return {
+        at: getattr(one, "time_zone", None) is not None
+        for at, one in enumerate(nw.from_native(table, eager_only=True).schema.values())
+        if isinstance(one, (nw.Date, nw.Datetime, nw.Duration))
+    }
+
+
+def read_numeric(table: Any, position: int) -> Array | Factor:
+    """Read a column for its thresholds: dates with a time zone become dates in UTC."""
+    values = read_column(table, position)
+    if isinstance(values, Factor) or values.dtype != object:
+        return values
+    if not time_columns(table).get(position):
+        return values
+    series = nw.from_native(take_columns(table, [position]), eager_only=True)[:, 0]
+    return series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+
+
 def read_columns(table: Any) -> Iterator[Array | Factor]:
     """Read every column, which pandas does faster than one at a time."""
     if hasattr(table, "iloc"):
@@ -170,8 +199,12 @@ def as_numbers(values: Array | Factor, name: str) -> Array:
 
 
 def numeric_column(table: Any, position: int, name: str) -> Array:
-    """Return one column as :func:`as_numbers` does."""
-    return as_numbers(read_column(table, position), name)
+    """Return one column as :func:`as_numbers` does, with NaN for missing times too."""
+    values = read_numeric(table, position)
+    numbers = as_numbers(values, name)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "mM":
+        numbers[np.isnat(values)] = np.nan
+    return numbers
 
 
 def is_missing(value: Any) -> bool:

@@ -209,3 +209,13 @@ def test_bad_sizes_are_refused_before_any_fit(fits, sizes):
     with pytest.raises(ValueError, match="train_size"):
         stability_curve(Spy(), X, Y, train_sizes=sizes)
     assert not fits
+
+
+@pytest.mark.parametrize(
+    "measure", ["region_agreement", "labeled_region_compatibility"]
+)
+def test_one_label_is_no_evidence_under_region_measures_of_labels(measure):
+    rare = (np.arange(len(Y)) % 5 == 0) & (Y[-1] == Y)
+    learners = {"one label": tree(max_depth=1, min_samples_leaf=40), "deep": tree()}
+    result = compare_stability(learners, X, rare, measure=measure, n_repeats=3)
+    assert (result.best, result.no_evidence) == ("deep", ("one label",))

@@ -1,10 +1,15 @@
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn import config_context
+from sklearn import config_context, model_selection
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
     FixedThresholdClassifier,
@@ -16,7 +21,11 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_treestab import RegionEncoder, ReplicatedEstimator
 from sklearn_treestab.learners import ConditionalInferenceTreeClassifier
-from sklearn_treestab.model_selection._refit import scaled_clone, weight_keyword
+from sklearn_treestab.model_selection._refit import (
+    scaled_clone,
+    weight_keyword,
+    without_early_stopping,
+)
 from tests.model_selection.common import X, Y, tree
 
 
@@ -28,6 +37,20 @@ from tests.model_selection.common import X, Y, tree
         (tree(min_samples_leaf=np.int64(60)), {"min_samples_leaf": (60, 15)}),
         (tree(min_samples_split=3), {"min_samples_split": (3, 2)}),
         (RandomForestClassifier(max_samples=80), {"max_samples": (80, 20)}),
+        (
+            HistGradientBoostingClassifier(validation_fraction=100),
+            {"min_samples_leaf": (20, 5), "validation_fraction": (100, 25)},
+        ),
+        (
+            model_selection.HalvingGridSearchCV(tree(), {}, max_resources=80),
+            {"max_resources": (80, 20)},
+        ),
+        (
+            model_selection.HalvingGridSearchCV(
+                tree(), {}, resource="max_depth", max_resources=8
+            ),
+            {},
+        ),
         (
             ConditionalInferenceTreeClassifier(),
             {"min_samples_leaf": (7, 2), "min_samples_split": (20, 5)},
@@ -137,3 +160,20 @@ def test_weights_find_their_way_through_wrappers():
         assert weight_keyword(ReplicatedEstimator(asks)) == "w"
         refuses = tree().set_fit_request(sample_weight=False)
         assert weight_keyword(FixedThresholdClassifier(refuses)) is None
+
+
+def test_only_the_callback_that_stops_early_is_dropped():
+    xgboost = pytest.importorskip("xgboost")
+    schedule = xgboost.callback.LearningRateScheduler([0.9] * 30)
+    model = xgboost.XGBRegressor(
+        n_estimators=30,
+        n_jobs=1,
+        callbacks=[xgboost.callback.EarlyStopping(1), schedule],
+    )
+    model.fit(X[::2], X[::2, 0], eval_set=[(X[1::2], X[1::2, 0])], verbose=False)
+    fixed, rounds = without_early_stopping(model, {})
+    assert rounds == model.best_iteration + 1 < 30
+    assert fixed.callbacks == [schedule]
+    np.testing.assert_allclose(
+        fixed.fit(X[::2], X[::2, 0]).predict(X), model.predict(X)
+    )

@@ -495,3 +495,9 @@ def test_replicas_keep_the_threshold_around_them():
     assert make_stability_scorer("agreement")(model, X) == np.mean(a == b)
     calibrated = CalibratedClassifierCV(inner, ensemble=False, cv=2).fit(X, y)
     assert SCORER(calibrated, X) == SCORER(model, X)
+
+
+def test_an_ensemble_that_never_splits_is_marked_under_feature_stability():
+    forest = RandomForestClassifier(2, min_impurity_decrease=1).fit(X, Y)
+    scorer = make_tradeoff_scorer("accuracy", "feature_stability")
+    assert scorer(forest, X, Y) == -1e6

@@ -5,7 +5,13 @@ import pytest
 from joblib import parallel_config
 from sklearn import config_context
 from sklearn.datasets import load_breast_cancer
-from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
+from sklearn.feature_selection import RFECV
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    cross_validate,
+    learning_curve,
+)
 
 from sklearn_treestab import (
     MostStableWithin,
@@ -83,3 +89,12 @@ def test_groups_in_a_cross_validation():
     options = {"scoring": SCORING, "cv": GroupKFold(2), "groups": GROUPS}
     (message,) = said(cross_validate, tree(), X, Y, **options)
     assert "groups" in message
+
+
+def test_groups_in_a_learning_curve_and_in_feature_elimination():
+    options = {"scoring": SCORING["stability"], "cv": GroupKFold(2)}
+    for (message,) in (
+        said(learning_curve, tree(), X, Y, groups=GROUPS, train_sizes=[1.0], **options),
+        said(RFECV(tree(), step=3, **options).fit, X, Y, groups=GROUPS),
+    ):
+        assert "groups" in message

@@ -287,3 +287,27 @@ def test_a_pickle_names_only_the_public_class(kind):
 def test_bad_options(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         RegionEncoder(tree(), **option).fit(X, Y)
+
+
+def test_lightgbm_takes_names_with_spaces_in_a_column_transformer():
+    lightgbm = pytest.importorskip("lightgbm")
+    rows = X[["alcohol", "hue"]].add_suffix(" level")
+    booster = lightgbm.LGBMRegressor(n_estimators=1, verbose=-1, n_jobs=1)
+    columns = make_column_transformer((RegionEncoder(booster, names="plain"), [*rows]))
+    width = columns.fit_transform(rows, CODES).shape[1]
+    assert len(columns.get_feature_names_out()) == width
+
+
+@pytest.mark.parametrize("wrap", [FrozenEstimator, lambda model: model])
+def test_trees_and_native_boosters_are_used_as_they_are(wrap):
+    lightgbm = pytest.importorskip("lightgbm")
+    booster = lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1)
+    rows = X[["alcohol", "hue"]]
+    for model in (as_tree(tree().fit(rows, Y)), booster.fit(rows, CODES).booster_):
+        fitted = pickle.loads(pickle.dumps(RegionPartitioner(model).fit(rows)))
+        expected = leaf_ids(model, rows).reshape(len(rows), -1)
+        np.testing.assert_array_equal(fitted.transform(rows), expected)
+        encoder = RegionEncoder(wrap(model)).fit(rows, Y)
+        sizes = encoder.transform(rows).toarray().sum(axis=0)
+        np.testing.assert_array_equal(encoder.regions_["size"], sizes)
+        assert len(encoder.get_feature_names_out(rows.columns)) == len(sizes)

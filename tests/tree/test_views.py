@@ -7,7 +7,7 @@ import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.ensemble import BaggingClassifier, RandomForestClassifier
+from sklearn.ensemble import BaggingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.feature_selection import VarianceThreshold
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer
@@ -17,7 +17,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from sklearn_treestab import StabilityCV, Tree, as_tree, pairwise_stability
+from sklearn_treestab import (
+    RegionEncoder,
+    StabilityCV,
+    Tree,
+    as_tree,
+    pairwise_stability,
+)
 from sklearn_treestab.inspection import split_stability
 from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.tree import as_trees, leaf_ids
@@ -227,3 +233,30 @@ def test_a_step_that_writes_in_place_leaves_the_rows_alone():
     assert np.array_equal(as_tree(model, rows).predict(rows), expected)
     assert np.array_equal(ModelView(model, rows).predict(), expected)
     assert np.array_equal(rows, X + 5)
+
+
+@pytest.mark.skipif(
+    "temperature" not in CalibratedClassifierCV.__doc__, reason="from scikit-learn 1.8"
+)
+@pytest.mark.parametrize("y", [Y, (Y == "bad") + 1])
+def test_temperature_scaling_keeps_the_users_labels(y):
+    model = CalibratedClassifierCV(TREE, method="temperature", ensemble=False).fit(X, y)
+    tree = as_tree(model, X, y)
+    np.testing.assert_array_equal(tree.predict(X), model.predict(X))
+    np.testing.assert_allclose(tree.predict_proba(X), model.predict_proba(X))
+    regions = RegionEncoder(FrozenEstimator(model)).fit(X, y).regions_
+    ids, label = leaf_ids(model, X), regions["rate_of"][0]
+    expected = [np.mean(y[ids == one] == label) for one in regions["region"]]
+    np.testing.assert_allclose(regions["rate"], expected)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_lightgbm_inside_another_model_gets_its_columns_by_name():
+    lightgbm = pytest.importorskip("lightgbm")
+    booster = lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1)
+    rows = X.add_suffix(" now")
+    model = VotingClassifier([("booster", booster)], voting="soft").fit(rows, Y)
+    found = ModelView(model, rows.iloc[:, [1, 0, 2]]).probabilities()[1]
+    np.testing.assert_array_equal(found, model.predict_proba(rows))
+    with pytest.raises(ValueError, match="columns of X do not match"):
+        ModelView(model, X).predict()

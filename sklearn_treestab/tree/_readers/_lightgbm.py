@@ -16,6 +16,7 @@ from sklearn_treestab.tree._readers._protocol import (
     UnreadableTreeError,
     is_from,
     sides_of,
+    spelled_as,
 )
 from sklearn_treestab.tree._serialize._nested import read_nested
 from sklearn_treestab.tree._tree import Tree
@@ -41,8 +42,7 @@ class LightGBMReader(Reader):
 
     def fitted_names(self, model: Any, given: list[str]) -> list[str] | None:
         fitted, named = _names(_booster(model))
-        spelled = {name.replace(" ", "_"): name for name in given}
-        return [spelled.get(name, name) for name in fitted] if named else None
+        return spelled_as(fitted, given) if named else None
 
     def check_columns(self, model: Any, X: Any) -> None:
         # LightGBM itself reads a dataframe by position, whatever its names.

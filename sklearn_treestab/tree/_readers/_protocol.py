@@ -9,6 +9,7 @@ from typing import Any, Literal
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import column_names
 
 
 class UnreadableTreeError(ValueError):
@@ -17,6 +18,13 @@ class UnreadableTreeError(ValueError):
 
 class MisreadTreeError(UnreadableTreeError):
     """The tree that was read sends some rows to other leaves than its model does."""
+
+
+def spelled_as(fitted: Sequence[str], given: list[str]) -> list[str]:
+    """Put back the spaces that LightGBM, and so its wrappers, store as underscores."""
+    spelled = {name.replace(" ", "_"): name for name in given}
+    spelled |= {name: name for name in given}
+    return [spelled.get(name, name) for name in fitted]
 
 
 def is_from(model: Any, library: str, *names: str) -> bool:
@@ -65,10 +73,19 @@ class Reader:
 
     def fitted_names(self, model: Any, given: list[str]) -> Sequence[str] | None:
         """List the columns that the model was fitted on, spelled as in ``given``."""
-        return getattr(model, "feature_names_in_", None)
+        fitted = getattr(model, "feature_names_in_", None)
+        return None if fitted is None else spelled_as(fitted, given)
 
     def check_columns(self, model: Any, X: Any) -> None:
         """Refuse columns that do not match, where the model itself would not."""
+        # Voting, say, leaves that to its members, and LightGBM reads by position.
+        given = column_names(X) or []
+        fitted = self.fitted_names(model, given) or []
+        if fitted and len(given) == len(fitted) and given != list(fitted):
+            raise ValueError(
+                "The columns of X do not match the feature names that the "
+                f"{type(model).__name__} was fitted on. Pass the same columns."
+            )
 
     def leaves(self, model: Any, X: Any) -> Array | None:
         """Route rows as the model does: (n_rows,), or (n_rows, n_members).

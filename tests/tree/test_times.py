@@ -1,0 +1,74 @@
+"""Thresholds on dates and durations follow their model, also for missing ones."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+
+from sklearn_treestab import Tree, as_tree, tree_edit_distance
+from sklearn_treestab.tree import leaf_ids
+from tests.tree.test_printed_rules import check_tree
+
+MONTHS = np.arange(60) % 6
+DAYS = pd.Series(pd.to_datetime([f"2024-0{k + 1}-03" for k in MONTHS]).as_unit("us"))
+X = pd.DataFrame({"day": DAYS.mask(MONTHS == 5), "dose": np.arange(60.0) % 5})
+#: The missing dates belong with the latest ones.
+Y = np.array([0, 0, 1, 1, 5, 5.0])[MONTHS]
+
+
+def in_polars(frame):
+    return pl.DataFrame({name: frame[name].to_numpy() for name in frame})
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [],
+        [SimpleImputer()],
+        # On its own, the column keeps its type, and a null is the earliest date.
+        [make_column_transformer((StandardScaler(), [0]), remainder="passthrough")],
+    ],
+)
+def test_null_dates_beside_floats_are_learned_from_the_rows(steps):
+    rows = in_polars(X)
+    model = make_pipeline(*steps, DecisionTreeRegressor(random_state=0)).fit(rows, Y)
+    tree, ids = Tree.from_json(as_tree(model, rows).to_json()), leaf_ids(model, rows)
+    np.testing.assert_array_equal(tree.apply(rows), ids)
+    check_tree(tree, X, ids)
+    with pytest.raises(ValueError, match=r"'day' of X has missing dates.*as_tree"):
+        as_tree(model).apply(rows)
+    known = MONTHS < 5
+    np.testing.assert_array_equal(as_tree(model).apply(rows.filter(known)), ids[known])
+
+
+def test_dates_with_a_time_zone_are_compared_in_utc():
+    zoned = X[["day"]].assign(day=X.day.dt.tz_localize("Asia/Tokyo"))
+    other = in_polars(X[["day"]]).select(
+        pl.col("day").dt.replace_time_zone("Asia/Tokyo")
+    )
+    for rows in (zoned, other):
+        model = DecisionTreeRegressor().fit(rows, Y)
+        tree, ids = as_tree(model, rows), model.apply(rows)
+        check_tree(tree, zoned, ids)
+        assert tree.rules(rows) == tree.rules(zoned)
+        assert "day <= 2024-02-17 00:00:00+00:00 " in tree.rules(rows, rounded=True)[1]
+
+
+def test_dates_of_two_units_are_refused():
+    model = DecisionTreeRegressor().fit(rows := X.assign(dose=DAYS[0]), Y)
+    rows = rows.astype({"day": "datetime64[s]", "dose": "datetime64[us]"})
+    with pytest.raises(ValueError, match=r"'day' of X is datetime64\[s\].*one unit"):
+        as_tree(model).apply(rows)
+
+
+def test_a_missing_date_does_not_stretch_the_range():
+    days = DAYS.to_frame("day")
+    a, b = (DecisionTreeRegressor().fit(days, k < MONTHS) for k in (0, 3))
+    distance = tree_edit_distance(a, b, X=days[MONTHS < 5])
+    assert distance > 0.1
+    assert tree_edit_distance(a, b, X=X[["day"]]) == distance
