@@ -20,6 +20,7 @@ from sklearn_treestab.learners._distilled._teacher import (
     encode_rows,
     fit_teacher,
     one_hot,
+    sharpened,
     teacher_outputs,
 )
 from sklearn_treestab.learners._training import (
@@ -97,12 +98,9 @@ class DistilledTree(TreeEstimator):
         self._categories = categories = self._find_categories(rows, weights)
         values = encode_rows(rows.table, categories, names)
 
-        # Equal rows are merged and sorted, so neither their order nor whether they
-        # come as repeats or as weights changes the tree.
-        keys = np.nan_to_num(np.column_stack([values, rows.y]), nan=np.inf) + 0.0
-        keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1] * 8}").ravel()
-        _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
-        values, merged = values[firsts], np.bincount(copies, weights)
+        every_row = values
+        firsts, counts, merged = _merge(every_row, weights)
+        values = every_row[firsts]
         is_categorical = np.array([known is not None for known in categories])
         generator = np.random.default_rng(seed)
         donors = np.repeat(np.arange(len(values))[:, np.newaxis], len(names), axis=1)
@@ -114,7 +112,8 @@ class DistilledTree(TreeEstimator):
         self._encodes = self.teacher is None
         if self._encodes:
             teacher = default_teacher(classify, merged.sum(), seed)
-            teacher.fit(one_hot(values, categories), labels[firsts], merged)
+            cases, _, sizes = _merge(np.column_stack([every_row, rows.y]), weights)
+            teacher.fit(one_hot(every_row[cases], categories), labels[cases], sizes)
             asked = one_hot(np.take_along_axis(values, donors, axis=0), categories)
         else:
             given = rows.weights if rows.weighted else None
@@ -123,9 +122,10 @@ class DistilledTree(TreeEstimator):
         classes = None if rows.classes is None else _all_classes(rows.classes, teacher)
         outputs = teacher_outputs(teacher, asked, classes)
 
-        lesson = Lesson(
-            values, categories, np.bincount(copies), merged, donors, outputs
-        )
+        targets = outputs
+        if classify and self._encodes:
+            targets = sharpened(outputs, np.bincount(rows.y, weights) / weights.sum())
+        lesson = Lesson(values, categories, counts, merged, donors, outputs, targets)
         nodes = replace(grow_nodes(lesson, limits, names, classes), named=named)
         target = rows.y
         if classes is not None:
@@ -206,6 +206,18 @@ class DistilledTree(TreeEstimator):
         chosen = check_categorical(self.categorical_features, rows.names, rows.named)
         picks = [rows.names[place] if rows.named else place for place in sorted(chosen)]
         return record | {"name": type(self).__name__, "categorical_features": picks}
+
+
+def _merge(values: Array, weights: Array) -> tuple[Array, Array, Array]:
+    """Return the place of each distinct row, how often it occurs, and its weight.
+
+    They are sorted, so neither the rows' order nor whether they come as repeats or as
+    weights changes the tree.
+    """
+    keys = np.ascontiguousarray(np.nan_to_num(values, nan=np.inf) + 0.0)
+    keys = keys.view(f"V{keys.shape[1] * 8}").ravel()
+    _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts, np.bincount(copies), np.bincount(copies, weights)
 
 
 def _all_classes(classes: Array, teacher: Any) -> Array:

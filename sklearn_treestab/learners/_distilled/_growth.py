@@ -17,11 +17,14 @@ from sklearn_treestab.utils import Array
 
 #: A column is cut into this many bins at most. Bin 0 is for its missing values.
 MAX_BINS = 255
-#: A gain is multiplied by 4 f (1 - f) to this power, for a share f on one side. A
-#: smooth teacher gains much the same at many thresholds; samples agree on the even one.
-EVENNESS = 0.5
+#: A smooth teacher gains much the same at many thresholds. Samples disagree on the best
+#: one, and agree on the middle of those that reach this share of its gain.
+PLATEAU = 0.5
+#: The best threshold stays where the outputs jump: if the nearest fifth of the smaller
+#: side, and as many rows of the other, show this share of the sides' difference.
+JUMP, NEAR = 0.75, 0.2
 #: A split must explain this share of the variance of the teacher's outputs.
-LEAST_GAIN = 0.001
+LEAST_GAIN = 0.0003
 #: Outputs that differ by a smaller share differ by rounding alone.
 _ROUNDING = 1e-12
 
@@ -47,6 +50,8 @@ class Lesson:
     #: For the real rows and then the synthetic ones.
     donors: Array
     outputs: Array
+    #: What the splits are to explain: the outputs, or a function of them.
+    targets: Array
 
 
 @dataclass
@@ -54,7 +59,9 @@ class Node:
     """A node, with the split that it has, or would have if it were opened."""
 
     depth: int
-    #: Real rows, their weight, all weight, and the weighted sum of each output.
+    #: Its places among the real and synthetic rows.
+    rows: Array
+    #: Real rows, their weight, all weight, and the weighted sum of each target.
     sums: Array
     feature: int = LEAF
     #: Which of that column's bins take the second branch.
@@ -78,27 +85,27 @@ def grow_nodes(
     # A synthetic row weighs as much as an average real one.
     weights = np.full(len(outputs), lesson.weights.mean())
     weights[:n_real] = lesson.weights
-    centre = np.average(outputs, axis=0, weights=weights)
-    amounts = np.zeros((len(outputs), OUTPUTS.start + outputs.shape[1]))
-    amounts[:n_real, ROWS], amounts[:n_real, REAL_WEIGHT] = (
-        lesson.counts,
-        lesson.weights,
-    )
+    targets = lesson.targets
+    centre = np.average(targets, axis=0, weights=weights)
+    amounts = np.zeros((len(targets), OUTPUTS.start + targets.shape[1]))
+    amounts[:n_real, ROWS] = lesson.counts
+    amounts[:n_real, REAL_WEIGHT] = lesson.weights
     amounts[:, WEIGHT] = weights
-    if np.ptp(outputs, axis=0).max() > _ROUNDING * np.abs(centre).max():
-        amounts[:, OUTPUTS] = weights[:, np.newaxis] * (outputs - centre)
+    if (extent := np.ptp(targets, axis=0).max()) > _ROUNDING * np.abs(centre).max():
+        amounts[:, OUTPUTS] = weights[:, np.newaxis] * ((targets - centre) / extent)
     all_bins = np.take_along_axis(bins, lesson.donors, axis=0)
     root = _grow(all_bins, categorical, amounts, limits)
-    splits, sums = _flatten(root, values, bins, lesson.categories)
-    means = centre + sums[:, OUTPUTS] / sums[:, [WEIGHT]]
+    splits, nodes = _flatten(root, values, bins, lesson.categories)
+    means = np.array(
+        [weights[node.rows] @ outputs[node.rows] / node.sums[WEIGHT] for node in nodes]
+    )
     if classes is not None:
-        means = np.where(means > _ROUNDING, means, 0)
         splits["probabilities"] = means = means / means.sum(axis=1, keepdims=True)
     with_missing = np.flatnonzero(np.isnan(values).any(axis=0))
     return make_nodes(
         **splits,
         value=means[:, 0] if classes is None else means.argmax(axis=1),
-        weight=sums[:, REAL_WEIGHT],
+        weight=np.array([node.sums[REAL_WEIGHT] for node in nodes]),
         feature_names=names,
         classes=classes,
         features_with_missing=np.intersect1d(with_missing, splits["feature"]),
@@ -127,34 +134,39 @@ def _grow(bins: Array, categorical: Array, amounts: Array, limits: Limits) -> No
         marks = sparse.csc_matrix(parts, shape=(width * n_bins, len(rows)))
         return (marks @ amounts[rows]).reshape(width, n_bins, -1)
 
-    root = Node(0, amounts.sum(axis=0))
-    spread = (np.square(amounts[:, OUTPUTS]).sum(axis=1) / amounts[:, WEIGHT]).sum()
-    queue: list[tuple[float, int, Node, Array]] = []
+    root = Node(0, np.arange(len(bins)), amounts.sum(axis=0))
+    squares = np.square(amounts[:, OUTPUTS]).sum(axis=1) / amounts[:, WEIGHT]
+    least_gain = LEAST_GAIN * squares.sum()
+    queue: list[tuple[float, int, Node]] = []
     turns = count()
 
-    def offer(node: Node, rows: Array) -> None:
-        if node.depth < limits.depth and node.sums[ROWS] >= 2 * limits.leaf_rows:
-            gain = _choose_split(node, histogram(rows), categorical, limits.leaf_rows)
-            if gain > LEAST_GAIN * spread:
-                # Large leaves go first: samples agree on their splits more often.
-                priority = gain * node.sums[WEIGHT]
-                heapq.heappush(queue, (-priority, next(turns), node, rows))
+    def offer(node: Node) -> None:
+        if node.depth >= limits.depth or node.sums[ROWS] < 2 * limits.leaf_rows:
+            return
+        fitted = np.square(node.sums[OUTPUTS]).sum() / node.sums[WEIGHT]
+        if (error := squares[node.rows].sum() - fitted) > least_gain:
+            sums = histogram(node.rows)
+            gain = _choose_split(node, sums, categorical, limits.leaf_rows, error)
+            if gain > least_gain:
+                heapq.heappush(queue, (-gain, next(turns), node))
 
-    offer(root, np.arange(len(bins)))
+    offer(root)
     n_leaves = 1
     while queue and n_leaves < limits.leaves:
-        *_, node, rows = heapq.heappop(queue)
-        second = node.second[bins[rows, node.feature]]
+        *_, node = heapq.heappop(queue)
+        second = node.second[bins[node.rows, node.feature]]
         n_leaves += 1
-        for side in (rows[~second], rows[second]):
-            node.children.append(Node(node.depth + 1, amounts[side].sum(axis=0)))
+        for side in (node.rows[~second], node.rows[second]):
+            node.children.append(Node(node.depth + 1, side, amounts[side].sum(axis=0)))
             if n_leaves < limits.leaves:
-                offer(node.children[-1], side)
+                offer(node.children[-1])
     return root
 
 
-def _choose_split(node: Node, sums: Array, categorical: Array, least: float) -> float:
-    """Give a node its best split, and return the fall in squared error."""
+def _choose_split(
+    node: Node, sums: Array, categorical: Array, least: float, error: float
+) -> float:
+    """Give a node its split, and return the fall in its squared ``error``."""
     weight = node.sums[WEIGHT]
     filled = sums[:, :, WEIGHT] > 0
     sums[:, :, OUTPUTS] -= sums[:, :, [WEIGHT]] * (node.sums[OUTPUTS] / weight)
@@ -171,27 +183,55 @@ def _choose_split(node: Node, sums: Array, categorical: Array, least: float) -> 
     first = ranked.cumsum(axis=1)[features, ends]
     twice = np.flatnonzero(filled[features, 0])
     first = np.concatenate([first, first[twice] + sums[features[twice], 0]])
+    joined = np.arange(len(first)) >= len(features)
+    features, ends = np.append(features, features[twice]), np.append(ends, ends[twice])
     rows, shares = first[:, ROWS], first[:, WEIGHT] / weight
     even = shares * (1 - shares)
     allowed = (rows >= least) & (node.sums[ROWS] - rows >= least) & (even > 0)
     if not allowed.any():
         return 0.0
-    even = np.where(allowed, even, 1)
     squares = np.einsum("ij,ij->i", first[:, OUTPUTS], first[:, OUTPUTS])
-    gains = allowed * squares / (weight * even)
-    best = int(np.argmax(gains * even**EVENNESS))
-    joined = best >= len(features)
-    place = twice[best - len(features)] if joined else best
-    node.feature = feature = int(features[place])
+    gains = allowed * squares / (weight * np.where(allowed, even, 1))
+    # Many categories can be grouped to fit anything: each gains one real row's error.
+    spare = categorical * np.maximum(filled.sum(axis=1) - 2, 0)
+    gains -= spare[features] * error / node.sums[REAL_WEIGHT]
+    best = int(np.argmax(gains))
+    if gains[best] <= 0:
+        return 0.0
+    node.feature = feature = int(features[best])
+    if not categorical[feature]:
+        line = np.flatnonzero((features == feature) & (joined == joined[best]))
+        steps = ranked[feature, ends[line], WEIGHT]
+        best = line[_settle(first[line], steps, gains[line], weight)]
     node.filled = filled[feature]
     node.second = np.ones(sums.shape[1], dtype=bool)
-    node.second[order[feature, : ends[place] + 1]] = False
+    node.second[order[feature, : ends[best] + 1]] = False
     # What the node has not seen goes with the majority.
     unseen = ~node.filled if categorical[feature] else 0
     node.second[unseen] = shares[best] <= 0.5
     if node.filled[0]:
-        node.second[0] = not joined
+        node.second[0] = not joined[best]
     return float(gains[best])
+
+
+def _settle(first: Array, steps: Array, gains: Array, total: float) -> int:
+    """Choose among one column's thresholds, given the sums of their first branches.
+
+    ``steps`` is the weight that each adds to that branch, and ``total`` the node's.
+    """
+    best = int(np.argmax(gains))
+    if best == len(gains) - 1:  # missing against present
+        return best
+    sizes = first[:, WEIGHT]
+    size, heights = sizes[best], first[:, OUTPUTS] @ first[best, OUTPUTS]
+    near = NEAR * min(size, total - size)
+    around = np.interp([size - near, size + near], np.r_[0, sizes], np.r_[0, heights])
+    jump = (2 * heights[best] - around.sum()) / near
+    if jump > JUMP * heights[best] * total / (size * (total - size)):
+        return best
+    votes = np.maximum(gains / gains[best] - PLATEAU, 0) * steps
+    distances = np.abs(sizes - np.average(sizes, weights=votes))
+    return int(np.argmin(np.where(votes > 0, distances, np.inf)))
 
 
 def _category_order(sums: Array) -> Array:
@@ -204,14 +244,14 @@ def _category_order(sums: Array) -> Array:
 
 def _flatten(
     root: Node, values: Array, bins: Array, categories: list[Categories]
-) -> tuple[dict[str, Any], Array]:
-    """Return the splits as arguments of ``make_nodes``, and every node's sums."""
-    records, branches, sums = [], {}, []
+) -> tuple[dict[str, Any], list[Node]]:
+    """Return the splits as arguments of ``make_nodes``, and the nodes in that order."""
+    records, branches, nodes = [], {}, []
     stack = [(root, -1)]
     while stack:
         node, parent = stack.pop()
         position = len(records)
-        sums.append(node.sums)
+        nodes.append(node)
         stack += [(child, position) for child in reversed(node.children)]
         if not node.children:
             records.append((parent, LEAF, math.nan, 0))
@@ -228,7 +268,7 @@ def _flatten(
         records.append((parent, feature, threshold, int(node.second[0])))
     names = "parent", "feature", "threshold", "missing"
     splits: dict[str, Any] = dict(zip(names, zip(*records, strict=True), strict=True))
-    return splits | {"branches": branches}, np.array(sums)
+    return splits | {"branches": branches}, nodes
 
 
 def _sorting_key(category: Any) -> tuple[bool, Any]:

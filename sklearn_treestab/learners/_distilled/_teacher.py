@@ -27,7 +27,7 @@ from sklearn_treestab.utils._labels import as_factor
 
 #: The default forest. Leaves of a few rows keep it from repeating the noise in y.
 N_TREES = 60
-LEAF_ROWS = 3
+LEAF_ROWS, MOST_LEAF_SHARE = 6, 0.04
 FEATURE_SHARE = 0.5
 
 
@@ -68,9 +68,19 @@ def default_teacher(classify: bool, total_weight: float, seed: int) -> Any:
     return (ExtraTreesClassifier if classify else ExtraTreesRegressor)(
         N_TREES,
         max_features=FEATURE_SHARE,
-        min_weight_fraction_leaf=min(LEAF_ROWS / total_weight, 0.02),
+        min_weight_fraction_leaf=min(LEAF_ROWS / total_weight, MOST_LEAF_SHARE),
         random_state=seed,
     )
+
+
+def sharpened(probabilities: Array, rates: Array) -> Array:
+    """Spread the odds that the default forest pulls together, given the class rates.
+
+    They are squared if no class has over 60%. As one class takes over they are left
+    alone, since a tree must then rank small risks, which squaring would flatten.
+    """
+    powers = probabilities ** (1 + min(1, (1 - rates.max()) / 0.4) ** 2)
+    return powers / powers.sum(axis=1, keepdims=True)
 
 
 def check_teacher(teacher: Any, classify: bool) -> None:
