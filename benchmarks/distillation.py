@@ -7,6 +7,7 @@ The rivals need ``pip install imodels stable-cart``.
 
 import argparse
 import time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from stable_cart import RepresentativeEstimator
 
 from benchmarks import datasets
-from benchmarks.timing import verdict
+from benchmarks.timing import best_times, verdict
 from sklearn_treestab.learners import DistilledTreeClassifier, DistilledTreeRegressor
 from sklearn_treestab.metrics import adjusted_region_score
 
@@ -77,38 +78,55 @@ def compare(name, repeat, n_rows):
                 if classify:
                     outputs = np.zeros((len(y), y.max() + 1))
                     outputs[:, model.classes_] = model.predict_proba(table)
-                    score = np.mean(outputs[other].argmax(axis=1) == y[other])
                 else:
-                    outputs = model.predict(table)
-                    score = r2_score(y[other], outputs[other])
-                fit = outputs, tree.apply(table), score, tree.get_n_leaves()
-                results.setdefault(learner, []).append(fit)
+                    outputs = model.predict(table)[:, np.newaxis]
+                regions = tree.apply(table)
+                figures = judge(outputs[other], y[other], classify) | {
+                    "leaves": tree.get_n_leaves(),
+                    "largest_leaf": np.bincount(regions).max() / len(y),
+                }
+                results.setdefault(learner, []).append((outputs, regions, figures))
         for learner, pair in results.items():
-            outputs, regions, scores, sizes = zip(*pair, strict=True)
+            outputs, regions, figures = zip(*pair, strict=True)
             yield {
                 "set": name,
                 "limit": leaves,
                 "learner": learner,
                 "distance": np.square(np.subtract(*outputs)).sum() / len(y),
-                "score": np.mean(scores),
                 "adjusted_region": adjusted_region_score(*regions),
-                "leaves": np.mean(sizes),
+                **pd.DataFrame(figures).mean(),
             }
 
 
+def judge(outputs, y, classify):
+    """Score held-out rows. A slope above 1 means predictions shrunk to their mean."""
+    truth = np.eye(outputs.shape[1])[y] if classify else y[:, np.newaxis]
+    skill = r2_score(truth, outputs, multioutput="variance_weighted")
+    centred = outputs - outputs.mean(axis=0)
+    return {
+        "score": np.mean(outputs.argmax(axis=1) == y) if classify else skill,
+        "r2": skill,
+        "slope": (centred * truth).sum() / np.square(centred).sum(),
+    }
+
+
 def cost(name, n_rows):
-    """Return the time of a fit over that of its teacher's fit and predictions."""
+    """Return the time of a fit over that of its forest's own fit and predictions."""
     X, y = load(name)
+    rows = np.random.default_rng(0).permutation(len(y))[:n_rows]
+    X, y = X.iloc[rows], y[rows]
     kind = DistilledTreeRegressor if name in REGRESSION else DistilledTreeClassifier
-    model = kind(max_leaf_nodes=16, random_state=0)
-    start = time.process_time()
-    model.fit(X[:n_rows], y[:n_rows])
-    whole = time.process_time() - start
-    numbers = pd.get_dummies(X[:n_rows]).to_numpy(float)
+    model = kind(max_leaf_nodes=16, random_state=0).fit(X, y)
+    columns, forest = model.teacher_
+    numbers = columns.transform(X)
     asked = np.resize(numbers, (len(numbers) + model.n_synthetic, numbers.shape[1]))
-    start = time.process_time()
-    model.teacher_.fit(numbers, y[:n_rows]).predict(asked)
-    return whole / (time.process_time() - start)
+    predict = forest.predict if name in REGRESSION else forest.predict_proba
+    jobs = {
+        "whole": partial(model.fit, X, y),
+        "teacher": lambda: (forest.fit(numbers, y), predict(asked)),
+    }
+    times = best_times(jobs, 3, time.process_time)
+    return times["whole"] / times["teacher"]
 
 
 def main(names, repeats, n_rows):
@@ -118,15 +136,24 @@ def main(names, repeats, n_rows):
         for repeat in range(repeats)
         for record in compare(name, repeat, n_rows)
     ]
-    means = pd.DataFrame(records).groupby(["learner", "limit", "set"]).mean()
+    table = pd.DataFrame(records)
+    means = table.groupby(["learner", "limit", "set"]).mean()
     plain, ours = means.loc["CART"], means.loc["distilled"]
     means["steadier"] = np.log(plain["distance"] / means["distance"])
     summary = means.groupby(["limit", "learner"]).mean().drop(columns="distance")
     summary["steadier"] = np.exp(summary["steadier"])
     print(f"Means over {len(names)} sets. steadier: CART's squared distance over this")
     print(summary.round(3).to_string())
-    print("Distilled minus CART, in adjusted_region")
-    print((ours - plain)["adjusted_region"].unstack("limit").round(2).to_string())
+    print("Distilled minus CART, and CART's squared distance over the distilled tree's")
+    gains = (ours - plain)[["score", "adjusted_region", "leaves"]]
+    gains["steadier"] = plain["distance"] / ours["distance"]
+    print(gains.unstack("limit").round(3).to_string())
+    pairs = [table[table["learner"] == one] for one in ("distilled", "CART")]
+    ours, plain = (one.set_index(["limit", "set"]) for one in pairs)
+    as_large = ours["leaves"].to_numpy() >= plain["leaves"].to_numpy()
+    gains = ours["adjusted_region"] - plain["adjusted_region"].to_numpy()
+    print("The gain in adjusted_region where the trees are as large as the CARTs")
+    print(gains[as_large].groupby("limit").agg(["mean", "size"]).round(3).to_string())
     for leaves in LEAVES:
         gain = summary.loc[leaves, "distilled"] - summary.loc[leaves, "CART"]
         print(
@@ -145,7 +172,7 @@ def main(names, repeats, n_rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=CLASSIFICATION + REGRESSION)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=6)
     parser.add_argument("--rows", type=int, default=1000, help="the most in a sample")
     arguments = parser.parse_args()
     datasets.require_data()

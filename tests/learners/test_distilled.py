@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import BaseEstimator, RegressorMixin, clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
@@ -28,14 +28,14 @@ from sklearn_treestab.learners import (
     DistilledTreeClassifier,
     DistilledTreeRegressor,
 )
-from sklearn_treestab.learners._distilled import _teacher
+from sklearn_treestab.learners._distilled import _forest
 
 SMALL = {"n_synthetic": 300, "random_state": 0}
 
 
 @pytest.fixture(autouse=True)
 def _a_small_forest(monkeypatch):
-    monkeypatch.setattr(_teacher, "N_TREES", 5)
+    monkeypatch.setattr(_forest, "N_TREES", 5)
 
 
 class Formula(RegressorMixin, BaseEstimator):
@@ -231,6 +231,99 @@ def test_it_is_an_anchored_trees_first_version(stored):
     assert np.mean(second.apply(X) == first.apply(X)) > 0.9
 
 
+def test_a_step_in_noisy_labels_keeps_its_threshold():
+    model = DistilledTreeClassifier(max_depth=1, **SMALL)
+    cuts = []
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = 100 * rng.random((1000, 6))
+        y = rng.random(len(X)) < 0.1 + 0.6 * (X[:, 0] < 20)
+        cuts.append(as_tree(model.fit(X, y))._nodes.threshold[0])
+    assert np.mean(cuts) == pytest.approx(20, abs=0.7)
+
+
+def test_a_slope_is_cut_in_the_middle_whatever_its_ripples():
+    X = np.arange(200.0)[:, np.newaxis]
+
+    def function(rows):
+        return rows[:, 0] + 8 * (rows[:, 0] > 88) - 8 * (rows[:, 0] > 92) * 2
+
+    cart = DecisionTreeRegressor(max_depth=1).fit(X, function(X))
+    model = DistilledTreeRegressor(Formula(function), max_depth=1, n_synthetic=0)
+    cut = as_tree(model.fit(X, X[:, 0]))._nodes.threshold[0]
+    assert abs(cut - 100) < abs(cart.tree_.threshold[0] - 100) / 2
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1e-9, 0), (1, 1.7e9), (1e60, 0)])
+def test_units_do_not_matter(scale, shift):
+    X, _ = customers()
+    model = DistilledTreeRegressor(max_leaf_nodes=4, **SMALL)
+    expected = clone(model).fit(X, X["age"]).predict(X)
+    X["age"] = X["age"] * scale + shift
+    predicted = (model.fit(X, X["age"]).predict(X) - shift) / scale
+    assert predicted == pytest.approx(expected, abs=2)
+
+
+def test_the_forest_sees_a_step_in_a_skewed_amount():
+    X = numbers(600)[0]
+    X[:, 0] = np.exp(3 * X[:, 0])
+    model = DistilledTreeRegressor(max_depth=1, **SMALL).fit(X, X[:, 0] > 1)
+    assert model.score(X, X[:, 0] > 1) > 0.7
+
+
+def test_the_default_teacher_takes_the_users_columns():
+    X, y = customers()
+    model = DistilledTreeClassifier(max_depth=2, **SMALL).fit(X, y)
+    assert np.mean(model.teacher_.predict(X) == model.predict(X)) == model.fidelity_
+    with pytest.raises(ValueError, match="same order"):
+        model.teacher_.predict(X[X.columns[::-1]])
+
+
+def test_many_categories_do_not_win_by_chance():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(400, 4))).add_prefix("x")
+    X["postcode"] = rng.integers(200, size=len(X)).astype(str)
+    teacher = Formula(lambda rows: rows.iloc[:, :4].sum(axis=1))
+    model = DistilledTreeRegressor(teacher, max_depth=3, **SMALL).fit(X, X["x0"])
+    assert model.get_n_leaves() == 8
+    assert model.feature_importances_[-1] == 0
+
+
+def test_odds_are_squared_unless_one_class_dominates():
+    risks = np.array([[0.75, 0.25]])
+    assert _forest.sharpened(risks, np.array([0.5, 0.5]))[0, 1] == pytest.approx(0.1)
+    rare = _forest.sharpened(risks, np.array([0.97, 0.03]))
+    assert rare == pytest.approx(risks, abs=0.002)
+
+
+def test_y_does_not_shape_the_surrogate_of_a_frozen_teacher():
+    X, y = numbers()
+    X = X.round()
+    teacher = FrozenEstimator(LogisticRegression().fit(X, y))
+    model = DistilledTreeClassifier(teacher, max_depth=3, **SMALL)
+    expected = clone(model).fit(X, teacher.predict(X)).predict_proba(X)
+    assert model.fit(X, y).predict_proba(X) == pytest.approx(expected)
+
+
+def test_a_frozen_teachers_columns_must_keep_their_order():
+    lightgbm = pytest.importorskip("lightgbm")
+    X, y = customers()
+    X = X.astype({"plan": "category"}).rename(columns={"age": "age in years"})
+    teacher = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1).fit(X, y)
+    model = DistilledTreeClassifier(FrozenEstimator(teacher), max_depth=2, **SMALL)
+    assert model.fit(X, y).fidelity(X) > 0.95
+    with pytest.raises(ValueError, match="another order"):
+        model.fit(X[X.columns[::-1]], y)
+
+
+def test_weights_reach_a_pipeline_behind_a_transformed_target():
+    X, y = numbers()
+    teacher = TransformedTargetRegressor(make_pipeline(LinearRegression()))
+    model = DistilledTreeRegressor(teacher, max_depth=1, **SMALL).fit(X, y, 1 + y)
+    expected = LinearRegression().fit(X, y, 1 + y).predict(X)
+    assert model.teacher_.predict(X) == pytest.approx(expected)
+
+
 def test_odd_columns_and_a_constant_target():
     X, y = customers()
     X = X.assign(name=[f"n{k}" for k in range(len(X))], none=np.nan, same="a")
@@ -248,6 +341,12 @@ X_FEW, Y_FEW = numbers(30)
     [
         ({"teacher": "forest"}, TypeError, "teacher must be"),
         ({"teacher": LogisticRegression}, TypeError, "teacher must be"),
+        ({"teacher": FrozenEstimator(object())}, TypeError, "teacher must be"),
+        (
+            {"teacher": FixedThresholdClassifier(LogisticRegression())},
+            ValueError,
+            "sample_weight is given",
+        ),
         ({"teacher": LinearRegression()}, ValueError, "no classifier"),
         ({"teacher": KNeighborsClassifier()}, ValueError, "sample_weight is given"),
         ({"teacher": FrozenEstimator(LogisticRegression())}, NotFittedError, "teacher"),

@@ -8,19 +8,24 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
+from sklearn.pipeline import Pipeline
 
 from sklearn_treestab.learners._anchored._rows import Rows
 from sklearn_treestab.learners._base import TreeClassifier, TreeEstimator, TreeRegressor
+from sklearn_treestab.learners._distilled._forest import (
+    ForestColumns,
+    encode_rows,
+    make_forest,
+    sharpened,
+)
 from sklearn_treestab.learners._distilled._growth import Lesson, Limits, grow_nodes
 from sklearn_treestab.learners._distilled._synthesis import assemble, draw_donors
 from sklearn_treestab.learners._distilled._teacher import (
+    check_column_order,
     check_teacher,
-    default_teacher,
-    encode_rows,
     fit_teacher,
-    one_hot,
-    sharpened,
     teacher_outputs,
 )
 from sklearn_treestab.learners._training import (
@@ -91,16 +96,16 @@ class DistilledTree(TreeEstimator):
         classify, seed = is_classifier(self), fixed_seed(self.random_state)
         if self.teacher is not None:
             check_teacher(self.teacher, classify)
+        if isinstance(self.teacher, FrozenEstimator):
+            check_column_order(self.teacher, names)
         rows = Rows(table, names, named, y, sample_weight, classify)
         limits = self._limits(len(rows))
         n_synthetic = check_count(self.n_synthetic, "n_synthetic", 0)
         weights = as_counts(rows.weights)
-        self._categories = categories = self._find_categories(rows, weights)
-        values = encode_rows(rows.table, categories, names)
-
-        every_row = values
-        firsts, counts, merged = _merge(every_row, weights)
-        values = every_row[firsts]
+        categories = self._find_categories(rows, weights)
+        every_row = encode_rows(rows.table, categories, names)
+        firsts, copies = _distinct(every_row)
+        values, merged = every_row[firsts], np.bincount(copies, weights)
         is_categorical = np.array([known is not None for known in categories])
         generator = np.random.default_rng(seed)
         donors = np.repeat(np.arange(len(values))[:, np.newaxis], len(names), axis=1)
@@ -109,23 +114,34 @@ class DistilledTree(TreeEstimator):
             donors = np.concatenate([donors, drawn])
 
         labels = rows.y if rows.classes is None else rows.classes[rows.y]
-        self._encodes = self.teacher is None
-        if self._encodes:
-            teacher = default_teacher(classify, merged.sum(), seed)
-            cases, _, sizes = _merge(np.column_stack([every_row, rows.y]), weights)
-            teacher.fit(one_hot(every_row[cases], categories), labels[cases], sizes)
-            asked = one_hot(np.take_along_axis(values, donors, axis=0), categories)
+        if self.teacher is None:
+            columns = ForestColumns(categories, names).fit(rows.table, None, weights)
+            scaled = columns.rescale(values)
+            cases, repeats = _distinct(np.column_stack([every_row, rows.y]))
+            model = make_forest(classify, merged.sum(), seed).fit(
+                columns.expand(scaled[copies[cases]]),
+                labels[cases],
+                sample_weight=np.bincount(repeats, weights),
+            )
+            teacher = Pipeline([("columns", columns), ("forest", model)])
+            asked = columns.expand(np.take_along_axis(scaled, donors, axis=0))
         else:
             given = rows.weights if rows.weighted else None
-            teacher = fit_teacher(self.teacher, rows.table, labels, given, seed)
+            teacher = model = fit_teacher(self.teacher, rows.table, labels, given, seed)
             asked = assemble(rows.table, firsts[donors])
         classes = None if rows.classes is None else _all_classes(rows.classes, teacher)
-        outputs = teacher_outputs(teacher, asked, classes)
+        targets = outputs = teacher_outputs(model, asked, classes)
+        observed = None
+        # The user's teacher is copied as it is. The forest's blur is partly undone.
+        if self.teacher is None:
+            observed = _observed(rows, weights, copies)
+            if classify:
+                targets = sharpened(outputs, observed[:, 1:].sum(axis=0) / merged.sum())
 
-        targets = outputs
-        if classify and self._encodes:
-            targets = sharpened(outputs, np.bincount(rows.y, weights) / weights.sum())
-        lesson = Lesson(values, categories, counts, merged, donors, outputs, targets)
+        counts = np.bincount(copies)
+        lesson = Lesson(
+            values, categories, counts, merged, donors, outputs, targets, observed
+        )
         nodes = replace(grow_nodes(lesson, limits, names, classes), named=named)
         target = rows.y
         if classes is not None:
@@ -140,7 +156,7 @@ class DistilledTree(TreeEstimator):
         taught = outputs[: len(values), 0]
         if classes is not None:
             taught = classes[outputs[: len(values)].argmax(axis=1)]
-            if not self._encodes:  # its labels need not be its most probable classes
+            if self.teacher is not None:  # its labels need not be the most probable
                 taught = teacher.predict(take_rows(asked, np.arange(len(values))))
         self.teacher_ = teacher
         self.fidelity_ = self._match(taught, nodes.predictions(reached[firsts]), merged)
@@ -164,12 +180,9 @@ class DistilledTree(TreeEstimator):
             The share of rows that get the teacher's label, or for regression the R²
             against the teacher's predictions. 1 is a perfect copy.
         """
-        table = asked = self._check_rows(X)
+        table = self._check_rows(X)
         weights = check_weights(sample_weight, table.shape[0])
-        if self._encodes:
-            values = encode_rows(table, self._categories, self._tree.feature_names)
-            asked = one_hot(values, self._categories)
-        taught = self.teacher_.predict(asked)
+        taught = self.teacher_.predict(table)
         return self._match(taught, self._tree.predict(table), weights)
 
     def _match(self, taught: Any, own: Array, weights: Array | None) -> float:
@@ -208,8 +221,8 @@ class DistilledTree(TreeEstimator):
         return record | {"name": type(self).__name__, "categorical_features": picks}
 
 
-def _merge(values: Array, weights: Array) -> tuple[Array, Array, Array]:
-    """Return the place of each distinct row, how often it occurs, and its weight.
+def _distinct(values: Array) -> tuple[Array, Array]:
+    """Return the place of each distinct row, and which of them each row is.
 
     They are sorted, so neither the rows' order nor whether they come as repeats or as
     weights changes the tree.
@@ -217,7 +230,18 @@ def _merge(values: Array, weights: Array) -> tuple[Array, Array, Array]:
     keys = np.ascontiguousarray(np.nan_to_num(values, nan=np.inf) + 0.0)
     keys = keys.view(f"V{keys.shape[1] * 8}").ravel()
     _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts, np.bincount(copies), np.bincount(copies, weights)
+    return firsts, copies
+
+
+def _observed(rows: Rows, weights: Array, copies: Array) -> Array:
+    """Return ``Lesson.observed``, given which distinct row each row is."""
+    if rows.classes is None:
+        y = rows.y - np.average(rows.y, weights=weights)
+        y /= np.abs(y).max() or 1
+        parts = [y**2, y]
+    else:
+        parts = [np.ones(len(rows)), *(rows.y == k for k in range(len(rows.classes)))]
+    return np.column_stack([np.bincount(copies, weights * part) for part in parts])
 
 
 def _all_classes(classes: Array, teacher: Any) -> Array:
@@ -266,7 +290,7 @@ class DistilledTreeClassifier(DistilledTree, TreeClassifier):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels of ``y`` and of the teacher.
     teacher_ : estimator
-        The fitted teacher. The default one reads categories as one-hot columns.
+        The fitted teacher, which takes rows with the columns of ``X``.
     n_features_in_ : int
         The number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -312,7 +336,7 @@ class DistilledTreeRegressor(DistilledTree, TreeRegressor):
     fidelity_ : float
         The tree's R² against the teacher's predictions, on the training rows.
     teacher_ : estimator
-        The fitted teacher. The default one reads categories as one-hot columns.
+        The fitted teacher, which takes rows with the columns of ``X``.
     n_features_in_ : int
         The number of features seen in ``fit``.
     feature_names_in_ : ndarray of shape (n_features,)

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from sklearn_treestab.learners._distilled._thresholds import Cuts, settle
 from sklearn_treestab.learners._training import Categories
 from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
 from sklearn_treestab.utils import Array
 
 #: A column is cut into this many bins at most. Bin 0 is for its missing values.
 MAX_BINS = 255
-#: A smooth teacher gains much the same at many thresholds. Samples disagree on the best
-#: one, and agree on the middle of those that reach this share of its gain.
-PLATEAU = 0.5
-#: The best threshold stays where the outputs jump: if the nearest fifth of the smaller
-#: side, and as many rows of the other, show this share of the sides' difference.
-JUMP, NEAR = 0.75, 0.2
 #: A split must explain this share of the variance of the teacher's outputs.
 LEAST_GAIN = 0.0003
 #: Outputs that differ by a smaller share differ by rounding alone.
@@ -52,6 +49,9 @@ class Lesson:
     outputs: Array
     #: What the splits are to explain: the outputs, or a function of them.
     targets: Array
+    #: If y is to check the thresholds: each real row's weighted sum of y squared, and
+    #: then of y, or of each class's indicator.
+    observed: Array | None
 
 
 @dataclass
@@ -94,7 +94,7 @@ def grow_nodes(
     if (extent := np.ptp(targets, axis=0).max()) > _ROUNDING * np.abs(centre).max():
         amounts[:, OUTPUTS] = weights[:, np.newaxis] * ((targets - centre) / extent)
     all_bins = np.take_along_axis(bins, lesson.donors, axis=0)
-    root = _grow(all_bins, categorical, amounts, limits)
+    root = _grow(all_bins, categorical, amounts, lesson, limits)
     splits, nodes = _flatten(root, values, bins, lesson.categories)
     means = np.array(
         [weights[node.rows] @ outputs[node.rows] / node.sums[WEIGHT] for node in nodes]
@@ -123,7 +123,9 @@ def _bin_column(column: Array, is_categorical: bool) -> Array:
     return np.where(np.isnan(column), 0, 1 + tops.searchsorted(column)).astype(np.uint8)
 
 
-def _grow(bins: Array, categorical: Array, amounts: Array, limits: Limits) -> Node:
+def _grow(
+    bins: Array, categorical: Array, amounts: Array, lesson: Lesson, limits: Limits
+) -> Node:
     """Return the root. ``amounts`` holds each row's part of ``Node.sums``."""
     width, n_bins = bins.shape[1], int(bins.max()) + 1
     cells = bins + np.arange(width, dtype=np.intc) * n_bins
@@ -146,7 +148,10 @@ def _grow(bins: Array, categorical: Array, amounts: Array, limits: Limits) -> No
         fitted = np.square(node.sums[OUTPUTS]).sum() / node.sums[WEIGHT]
         if (error := squares[node.rows].sum() - fitted) > least_gain:
             sums = histogram(node.rows)
-            gain = _choose_split(node, sums, categorical, limits.leaf_rows, error)
+            observe = partial(_observed_cuts, lesson, bins, node)
+            gain = _choose_split(
+                node, sums, categorical, limits.leaf_rows, error, observe
+            )
             if gain > least_gain:
                 heapq.heappush(queue, (-gain, next(turns), node))
 
@@ -164,7 +169,12 @@ def _grow(bins: Array, categorical: Array, amounts: Array, limits: Limits) -> No
 
 
 def _choose_split(
-    node: Node, sums: Array, categorical: Array, least: float, error: float
+    node: Node,
+    sums: Array,
+    categorical: Array,
+    least: float,
+    error: float,
+    observe: Callable[[Array, bool], Cuts | None],
 ) -> float:
     """Give a node its split, and return the fall in its squared ``error``."""
     weight = node.sums[WEIGHT]
@@ -201,8 +211,9 @@ def _choose_split(
     node.feature = feature = int(features[best])
     if not categorical[feature]:
         line = np.flatnonzero((features == feature) & (joined == joined[best]))
-        steps = ranked[feature, ends[line], WEIGHT]
-        best = line[_settle(first[line], steps, gains[line], weight)]
+        taught = Cuts(first[line, WEIGHT], first[line, OUTPUTS], weight, error)
+        observed = observe(1 + ends[line], bool(joined[best]))
+        best = line[settle(taught, allowed[line], observed)]
     node.filled = filled[feature]
     node.second = np.ones(sums.shape[1], dtype=bool)
     node.second[order[feature, : ends[best] + 1]] = False
@@ -214,24 +225,21 @@ def _choose_split(
     return float(gains[best])
 
 
-def _settle(first: Array, steps: Array, gains: Array, total: float) -> int:
-    """Choose among one column's thresholds, given the sums of their first branches.
-
-    ``steps`` is the weight that each adds to that branch, and ``total`` the node's.
-    """
-    best = int(np.argmax(gains))
-    if best == len(gains) - 1:  # missing against present
-        return best
-    sizes = first[:, WEIGHT]
-    size, heights = sizes[best], first[:, OUTPUTS] @ first[best, OUTPUTS]
-    near = NEAR * min(size, total - size)
-    around = np.interp([size - near, size + near], np.r_[0, sizes], np.r_[0, heights])
-    jump = (2 * heights[best] - around.sum()) / near
-    if jump > JUMP * heights[best] * total / (size * (total - size)):
-        return best
-    votes = np.maximum(gains / gains[best] - PLATEAU, 0) * steps
-    distances = np.abs(sizes - np.average(sizes, weights=votes))
-    return int(np.argmin(np.where(votes > 0, distances, np.inf)))
+def _observed_cuts(
+    lesson: Lesson, bins: Array, node: Node, tops: Array, joined: bool
+) -> Cuts | None:
+    """Add up y over the node's real rows, as far as each of some bins of its column."""
+    if lesson.observed is None:
+        return None
+    rows = node.rows[node.rows < len(lesson.values)]
+    parts = np.column_stack([lesson.weights[rows], lesson.observed[rows]])
+    places = tops.searchsorted(column := bins[rows, node.feature])
+    places[column == 0] = 0 if joined else len(tops)
+    sums = [np.bincount(places, part, len(tops) + 1) for part in parts.T]
+    first = np.cumsum(sums, axis=1).T
+    weight, squares, totals = first[-1, 0], first[-1, 1], first[-1, 2:]
+    centred = first[:-1, 2:] - first[:-1, :1] * totals / weight
+    return Cuts(first[:-1, 0], centred, weight, squares - totals @ totals / weight)
 
 
 def _category_order(sums: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The teacher: its rows, its fit and its outputs."""
+"""A teacher of the user's: its checks, its fit and its outputs."""
 
 from __future__ import annotations
 
@@ -8,93 +8,44 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
-from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_treestab.learners._distilled._synthesis import MOST_CATEGORIES
-from sklearn_treestab.learners._training import (
-    Categories,
-    check_numbers,
-    encode_categories,
-)
+from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS
 from sklearn_treestab.tree._unwrap import is_search, require_fitted
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import read_columns
 from sklearn_treestab.utils._estimators import fit_clone
-from sklearn_treestab.utils._labels import as_factor
-
-#: The default forest. Leaves of a few rows keep it from repeating the noise in y.
-N_TREES = 60
-LEAF_ROWS, MOST_LEAF_SHARE = 6, 0.04
-FEATURE_SHARE = 0.5
-
-
-def encode_rows(
-    table: Any, categories: Sequence[Categories], names: Sequence[str]
-) -> Array:
-    """Return numbers and category codes as floats, with NaN where there is none."""
-    values = np.empty(table.shape)
-    for place, column in enumerate(read_columns(table)):
-        if (known := categories[place]) is None:
-            values[:, place] = check_numbers(column, names[place])
-        else:
-            factor = as_factor(column, f"Column {names[place]!r} of X")
-            codes = encode_categories(factor, known)
-            values[:, place] = np.where(codes < 0, np.nan, codes)
-    if len(infinite := np.flatnonzero(np.isinf(values).any(axis=0))):
-        raise ValueError(
-            f"Column {names[infinite[0]]!r} of X contains infinity. Replace it with a "
-            "finite number, or with NaN for a missing value."
-        )
-    return values
-
-
-def one_hot(values: Array, categories: Sequence[Categories]) -> Array:
-    """Turn the result of :func:`encode_rows` into the default teacher's columns."""
-    return np.column_stack(
-        [
-            column
-            if known is None
-            else column[:, np.newaxis] == range(min(len(known) or 1, MOST_CATEGORIES))
-            for column, known in zip(values.T, categories, strict=True)
-        ]
-    )
-
-
-def default_teacher(classify: bool, total_weight: float, seed: int) -> Any:
-    """Return an unfitted forest. Weight limits its leaves, since it counts rows."""
-    return (ExtraTreesClassifier if classify else ExtraTreesRegressor)(
-        N_TREES,
-        max_features=FEATURE_SHARE,
-        min_weight_fraction_leaf=min(LEAF_ROWS / total_weight, MOST_LEAF_SHARE),
-        random_state=seed,
-    )
-
-
-def sharpened(probabilities: Array, rates: Array) -> Array:
-    """Spread the odds that the default forest pulls together, given the class rates.
-
-    They are squared if no class has over 60%. As one class takes over they are left
-    alone, since a tree must then rank small risks, which squaring would flatten.
-    """
-    powers = probabilities ** (1 + min(1, (1 - rates.max()) / 0.4) ** 2)
-    return powers / powers.sum(axis=1, keepdims=True)
 
 
 def check_teacher(teacher: Any, classify: bool) -> None:
     """Refuse a teacher that is no estimator of this task."""
     task = "classifier" if classify else "regressor"
-    if isinstance(teacher, type) or not hasattr(teacher, "__sklearn_tags__"):
+    model = teacher.estimator if isinstance(teacher, FrozenEstimator) else teacher
+    if isinstance(model, type) or not hasattr(model, "__sklearn_tags__"):
         raise TypeError(
             f"teacher must be a scikit-learn {task}, or a fitted one inside "
-            f"FrozenEstimator; got {teacher!r}."
+            f"FrozenEstimator; got {model!r}."
         )
     if not (is_classifier if classify else is_regressor)(teacher):
         raise ValueError(
-            f"teacher is {type(teacher).__name__}, which is no {task}. Pass a {task}, "
+            f"teacher is {type(model).__name__}, which is no {task}. Pass a {task}, "
             f"or use DistilledTree{'Regressor' if classify else 'Classifier'}."
+        )
+
+
+def check_column_order(teacher: Any, names: Sequence[str]) -> None:
+    """Refuse a fitted teacher's columns in another order: LightGBM would not notice."""
+    # It also writes spaces as underscores.
+    own, taught = (
+        [str(name).replace(" ", "_") for name in columns]
+        for columns in (names, getattr(teacher, "feature_names_in_", ()))
+    )
+    if own != taught and sorted(own) == sorted(taught):
+        raise ValueError(
+            "X has the teacher's columns in another order. Put them in the order of "
+            f"its feature_names_in_, which begins {taught[:5]}."
         )
 
 
@@ -119,14 +70,22 @@ def fit_teacher(
 def _weight_names(teacher: Any) -> list[str]:
     """Name the parameter that takes weights to the model inside a teacher, if any."""
     path = []
-    while isinstance(teacher, Pipeline) or is_search(teacher):
+    while True:
         if isinstance(teacher, Pipeline):
-            path.append(teacher.steps[-1][0])
-        teacher = teacher[-1] if isinstance(teacher, Pipeline) else teacher.estimator
+            name, teacher = teacher.steps[-1]
+            path.append(name)
+        elif isinstance(teacher, TransformedTargetRegressor) and (
+            teacher.regressor is not None
+        ):
+            teacher = teacher.regressor
+        elif is_search(teacher):
+            teacher = teacher.estimator
+        else:
+            break
     if isinstance(teacher, FrozenEstimator):
         return []
-    # A wrapper hands its fit's parameters on.
-    if not any(
+    # Other wrappers hand their fit's parameters on.
+    if isinstance(teacher, THRESHOLD_WRAPPERS) or not any(
         has_fit_parameter(teacher, name)
         for name in ("sample_weight", "fit_params", "params", "kwargs")
     ):
