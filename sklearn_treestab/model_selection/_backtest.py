@@ -264,7 +264,8 @@ class _History:
                 f"The period {labels[totals.argmin()]} is empty: all its rows have "
                 "sample_weight 0. Drop it, or join it to another."
             )
-        return cls(*indexable(X, y), weights, labels, times)
+        X, y = indexable(X, y)
+        return cls(X, y, weights, labels, times)
 
     def rows(self, first: int, last: int) -> Array:
         return np.flatnonzero((first <= self.times) & (self.times <= last))

@@ -75,7 +75,7 @@ def _calibrated(nodes: Nodes, wrapper: Any, echo: _Echo) -> Nodes:
     pair = copy.copy(wrapper.calibrated_classifiers_[0])
     pair.estimator, wrapper.calibrated_classifiers_ = echo, [pair]
     probabilities = wrapper.predict_proba(nodes.probabilities)
-    # A calibrator has seen only leaves' outputs, so a split gets the mean of its leaves.
+    # A calibrator has seen only leaves' outputs, so a split gets its leaves' mean.
     by_rows = "class_weight" in nodes.learner and nodes.n_rows is not None
     sizes = np.zeros((len(nodes), 1))
     sizes[nodes.leaves, 0] = np.asarray(nodes.n_rows if by_rows else nodes.weight)[

@@ -326,7 +326,7 @@ class _Page:
         if nodes.feature[node] == LEAF:
             return self.prediction(nodes, node)
         text = f"<b>{escape(split_text(nodes, node))}</b>"
-        below = np.count_nonzero(nodes.feature[node + 1 : nodes.ends[node]] != LEAF)
+        below = int(np.sum(nodes.feature[node + 1 : nodes.ends[node]] != LEAF))
         if below and kind in _FILLS:
             text += aside(f"and {plural(below, 'split')} below")
         return text

@@ -284,7 +284,7 @@ def tree_list(boxes: list[Box]) -> str:
     """Write a tree as nested lists. The lower levels of a large one open on a click."""
     levels = fold(boxes, _MAX_DEPTH, _MAX_ENDS, _MAX_BRANCHES)
     shown = np.cumsum([len(level) for level in levels])
-    n_open = max(np.count_nonzero(shown <= _OPEN_NODES) - 1, 1)
+    n_open = max(int(np.sum(shown <= _OPEN_NODES)) - 1, 1)
     items: list[str] = []
     for depth in range(len(levels) - 1, -1, -1):
         below, items = items, []

@@ -169,7 +169,8 @@ def stability_report(
         check_search(search)
     elif is_search(run.full) and hasattr(run.full, "cv_results_"):
         search = run.full
-    findings_on_parts, parts = [], []
+    findings_on_parts: list[str] = []
+    parts: list[str] = []
     has_regions = resamples.traits.kind in ("tree", "clusterer")
     if has_regions:
         findings_on_parts, parts = _parts(resamples, rounded)
@@ -237,7 +238,8 @@ def _split_verdict(splits: Table, verdicts: Table | None) -> str:
     real = np.isin(splits["node"], verdicts["node"][verdicts["real"]])
     if not real.any():
         return f"{start}, and none is shown to be real. Do not rely on its rules."
-    recur, others = _how_many((real & firm).sum(), "recurs", "recur"), (~real).sum()
+    recur = _how_many(int(np.sum(real & firm)), "recurs", "recur")
+    others = int(np.sum(~real))
     if real.sum() == 1:
         share = f"in {percent(splits['recurrence'][real][0])} of the resampled trees"
         if not others:
@@ -250,7 +252,7 @@ def _split_verdict(splits: Table, verdicts: Table | None) -> str:
         every = "both" if count == 2 else "all"
         return f"{start}, and {every} are real. Of these, {recur} {often}."
     return (
-        f"{start}, of which {_how_many(real.sum(), 'is', 'are')} real and "
+        f"{start}, of which {_how_many(count - others, 'is', 'are')} real and "
         f"{_how_many(others, 'is', 'are')} not shown to be. Of the real ones, {recur} "
         f"{often}."
     )

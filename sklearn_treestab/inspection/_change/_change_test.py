@@ -243,7 +243,7 @@ def change_test(
 
     observed, region = _fit_apart(pooled, evened, None, True)
     as_low, regions = _shuffle(pooled, evened, observed, limit, rng, n_jobs)
-    pvalue = float(sequential_pvalue(np.sum(as_low), np.array(len(as_low))))
+    pvalue = float(sequential_pvalue(np.array(sum(as_low)), np.array(len(as_low))))
     if max(pvalue, inputs_pvalue) <= ALPHA:
         held_out = _held_out_inputs_pvalue(pooled, samples, limit, rng)
         inputs_pvalue = max(inputs_pvalue, held_out)

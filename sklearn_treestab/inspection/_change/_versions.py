@@ -72,7 +72,8 @@ class Versions:
         given = check_weights(weights, count)
         self.weights = np.ones(count) if given is None else given / given.mean()
         views = ModelView(before, X, "before"), ModelView(after, X, "after")
-        trees = _in_common_terms(*(view.nodes(every_row=True) for view in views), y)
+        old, new = (view.nodes(every_row=True) for view in views)
+        trees = _in_common_terms(old, new, y)
         self.before, self.after = map(_read_version, views, trees)
         self.classes = trees[0].classes
         #: Positions among the classes, or values. None without ``y``.
@@ -148,7 +149,8 @@ class Versions:
     def _gains(self, parts: Array, size: int) -> tuple[Array, Array, Array]:
         """Divide the fall in the mean loss among parts of the rows, with intervals."""
         saved, shares = np.subtract(*self.losses), self.weights / len(self.weights)
-        mean, count = np.bincount(parts, shares * saved, size), np.count_nonzero(shares)
+        mean = np.bincount(parts, shares * saved, size)
+        count = int(np.count_nonzero(shares))
         # To each part, the rows outside it save nothing.
         inside = np.bincount(parts, (shares * (saved - mean[parts])) ** 2, size)
         outside = np.maximum(shares @ shares - np.bincount(parts, shares**2, size), 0)

@@ -396,10 +396,8 @@ def _sign_of_other_rows(nodes: Nodes, seen: Nodes) -> str | None:
         return None
     outputs = nodes.value[:, np.newaxis]
     if nodes.classes is not None:
-        outputs = nodes.probabilities
-        outputs = (
-            np.eye(len(nodes.classes))[nodes.value] if outputs is None else outputs
-        )
+        rates = nodes.probabilities
+        outputs = np.eye(len(nodes.classes))[nodes.value] if rates is None else rates
     if not np.ptp(outputs[leaves], axis=0).any():
         return None
     said, shown = (one - shares @ one for one in (outputs[leaves], shown))

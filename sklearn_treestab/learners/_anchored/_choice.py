@@ -145,9 +145,8 @@ class Chooser:
             return np.zeros(len(budgets))
         order = self.walk(decisions)[0]
         usages = self.own_usages(bool(budgets[CHURN] < math.inf))
-        return sum(
-            usages[kind][order[decisions[order] == kind]].sum(0) for kind in usages
-        )
+        used = [usages[kind][order[decisions[order] == kind]] for kind in usages]
+        return np.concatenate(used).sum(axis=0)
 
     def own_usages(self, with_churn: bool) -> dict[int, Array]:
         """Return what each decision about each node uses, without those below."""

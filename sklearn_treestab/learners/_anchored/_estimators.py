@@ -151,8 +151,8 @@ class AnchoredTree(TreeEstimator):
         return default_estimator(previous, read_previous(previous, is_classifier(self)))
 
     def __sklearn_clone__(self: Self) -> Self:
-        params = self.get_params(deep=False)
-        bare = type(self)(**params | {"previous": None})
+        params: dict[str, Any] = self.get_params(deep=False) | {"previous": None}
+        bare: Any = type(self)(**params)
         # The default keeps requests for metadata too, and would unfit ``previous``.
         vars(bare).update(
             {
@@ -167,7 +167,7 @@ class AnchoredTree(TreeEstimator):
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         # scikit-learn's time to write nested estimators doubles with each of them.
-        shown = object.__new__(type(self))
+        shown: Any = object.__new__(type(self))
         vars(shown).update(vars(self))
         if isinstance(self.previous, AnchoredTree) and hasattr(self.previous, "_tree"):
             shown.previous = self.previous._tree

@@ -223,7 +223,8 @@ class Grower:
         self.limits = self._read_limits()
 
     def _fit_cart(self, model: Any, order: list[int], old: Nodes | None) -> None:
-        rows, settings = self.rows, {}
+        rows = self.rows
+        settings: dict[str, Any] = {}
         picks = getattr(model, "categorical_features", None)
         chosen = check_categorical(picks, rows.names, rows.named)
         self._columns = columns = _OneHot(rows, order, chosen, old)

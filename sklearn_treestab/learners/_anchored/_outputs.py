@@ -41,7 +41,8 @@ class Outputs:
             spread = math.sqrt(np.average((data.y - mean) ** 2, weights=data.weights))
         else:
             spread = 1.0
-            self.old = old.probabilities if self.knows_old else self._under_old_labels()
+            rates = old.probabilities if self.knows_old else None
+            self.old = self._under_old_labels() if rates is None else rates
         self.tolerance = DEFAULT_TOLERANCE * spread if tolerance is None else tolerance
         self.new = candidates.gather(self._refreshed)
 

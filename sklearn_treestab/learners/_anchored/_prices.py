@@ -115,7 +115,7 @@ def set_prices(refit: Routed, old: Routed) -> Prices:
     for _ in range(6):  # it has all but settled by then
         leaves = _leaves_after_pruning(refit, _least_gains(refit, LUCK * noise, local))
         noise = max(errors[leaves].sum(), LEAST_NOISE * whole)
-        n_splits = np.count_nonzero(leaves) - 1
+        n_splits = int(leaves.sum()) - 1
     noise = min(whole, noise * (1 + 2 * LUCK * n_splits / count))
     scale = math.sqrt(max(1.0, count / LARGE_SAMPLE))
     return Prices(noise, scale * (1 - SEEN_DISCOUNT * _share_seen(old)))

@@ -151,7 +151,7 @@ class Update:
         """Build the tree of the chosen nodes. Measure its churn, if that is limited."""
         candidates, chooser, old = self.candidates, self.chooser, self.old
         rows, is_split = candidates.data, decided == SPLIT
-        arrays = {
+        arrays: dict[str, Any] = {
             name: candidates.gather(lambda c, name=name: getattr(c.routed.nodes, name))[
                 order
             ]

@@ -254,7 +254,8 @@ def _flatten(
     root: Node, values: Array, bins: Array, categories: list[Categories]
 ) -> tuple[dict[str, Any], list[Node]]:
     """Return the splits as arguments of ``make_nodes``, and the nodes in that order."""
-    records, branches, nodes = [], {}, []
+    records: list[tuple[int, int, float, int]] = []
+    branches, nodes = {}, []
     stack = [(root, -1)]
     while stack:
         node, parent = stack.pop()
