@@ -207,6 +207,18 @@ def test_unequal_variance_is_no_signal(weighted):
     assert wrong <= stats.binom.isf(0.001, 30, 0.05)
 
 
+def test_two_splits_around_a_run_of_noisy_rows_are_no_signal():
+    wrong = 0
+    for seed in range(300):
+        rng = np.random.default_rng(seed)
+        X = rng.random((200, 1))
+        y = rng.normal(size=200) * np.where(X[:, 0] > 0.7, 4, 1)
+        table = split_significance(DecisionTreeRegressor(max_depth=3).fit(X, y), X, y)
+        wrong += table["real"][1:].any() and not table["real"][0]
+    # Each of the two levels below the root has a fifth of alpha.
+    assert wrong <= stats.binom.isf(0.05, 300, 0.02)
+
+
 def test_only_the_ratios_of_weights_count():
     X, y = step_data()
     weights = np.arange(300) % 3

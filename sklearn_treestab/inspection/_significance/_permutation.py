@@ -35,6 +35,8 @@ _HALVING_SHARE = 2 / math.pi
 _TIE = 1 - 1e-9
 #: Residuals are at most 1, so a smaller squared sum is a rounding error.
 _NO_GAIN = 1e-18
+#: A unit may hold all the weight of its node.
+_LEAST_OTHER_WEIGHT = 1e-6
 #: The kernel takes this many draws at once.
 _BATCH = 4
 
@@ -175,6 +177,10 @@ def _pvalue(
     # A large node that has failed is not worth a second round of draws.
     if units is None or pvalue > (1 if affordable == N_DRAWS else level):
         return pvalue
+    # A unit pulls the mean towards itself, and so shrinks its own residuals. Those
+    # about the other units' mean are flipped instead, as in the CR3 standard error.
+    others = np.maximum(1 - np.bincount(units, node.weights), _LEAST_OTHER_WEIGHT)
+    residuals = residuals / others[units, np.newaxis]
     totals = sum_by(units, residuals)
     bound = _kernel.flip_bound(*candidates.arrays, limits, residuals, units, totals)
     if bound <= pvalue:
