@@ -224,11 +224,13 @@ class DistilledTree(TreeEstimator):
 def _distinct(values: Array) -> tuple[Array, Array]:
     """Return the place of each distinct row, and which of them each row is.
 
-    They are sorted, so neither the rows' order nor whether they come as repeats or as
-    weights changes the tree.
+    They are sorted by value, so the tree is the same in any order of the rows, in any
+    units, and whether they come as repeats or as weights.
     """
-    keys = np.ascontiguousarray(np.nan_to_num(values, nan=np.inf) + 0.0)
-    keys = keys.view(f"V{keys.shape[1] * 8}").ravel()
+    bits = (np.nan_to_num(values, nan=np.inf) + 0.0).view(np.int64)
+    # With these bits flipped, floats sort as their bytes do, the highest first.
+    bits ^= (bits >> 63) | np.iinfo(np.int64).min
+    keys = np.ascontiguousarray(bits, ">i8").view(f"V{bits.shape[1] * 8}").ravel()
     _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
     return firsts, copies
 

@@ -25,6 +25,8 @@ _FEW_VALUES = 10
 MOST_CATEGORIES = 100
 #: A correlation matrix's eigenvalue below this is an exact linear relation.
 _SINGULAR = 1e-9
+#: Neighbours are found on a grid of this many steps to a standard deviation.
+_GRID = 4096
 
 
 def draw_donors(
@@ -84,7 +86,8 @@ def _points(values: Array, categorical: Array) -> Array:
     parts = [_standardized(values[:, ~categorical]), missing[:, missing.any(axis=0)]]
     for codes in values[:, categorical].T:
         parts.append(codes[:, np.newaxis] == np.unique(codes[codes < MOST_CATEGORIES]))
-    return np.column_stack([*parts, np.zeros(len(values))])
+    # On a grid, distances are exact, so no unit's rounding errors decide their ties.
+    return np.round(np.column_stack([*parts, np.zeros(len(values))]) * _GRID)
 
 
 def _linked_columns(values: Array, categorical: Array) -> Array:
