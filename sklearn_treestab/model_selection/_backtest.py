@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils import indexable
@@ -298,7 +299,9 @@ class _History:
         rows = []
         for policy, old in before.items():
             new = after[policy]
-            score = check_scoring(new, scoring)(new, X, y, **params)
+            # With routing on, a scorer would refuse weights that it has not requested.
+            with config_context(enable_metadata_routing=False):
+                score = check_scoring(new, scoring)(new, X, y, **params)
             row = {"policy": policy, "n_rows": require_rows(X), "score": float(score)}
             rows.append(row | self._changes(old, new, X, weights))
         return rows

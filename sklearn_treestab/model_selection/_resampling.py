@@ -231,6 +231,8 @@ class Run:
     rounds: int | None = None
     #: What each fit needs besides its rows. It is not stored.
     task: dict[str, Any] = field(default_factory=dict)
+    #: Whether the fits got weights that the scorer did not.
+    unweighted_scores: bool = False
     #: One per split; unfitted where the fit failed.
     models: list[Any] = field(default_factory=list)
     #: The model of all rows, or None if it failed.
@@ -380,6 +382,7 @@ class Run:
             "score_name": self.score_name,
             "scaled": self.scaled,
             "rounds": self.rounds,
+            "unweighted_scores": self.unweighted_scores,
         }
 
     @classmethod

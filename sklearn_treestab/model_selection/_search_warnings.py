@@ -135,6 +135,7 @@ def watch_caller() -> tuple[Any, Watch | None]:
             params = given.get("params", {})
             return search, _watch(search, params, search.estimator, params)
         if name == "fit" and isinstance(search, RFECV):
+            # Without routing, later releases have taken the groups out of params.
             params = {"groups": given.get("groups"), **given["params"]}
             return None, _watch(search, given["params"], search.estimator, params)
         if name in ("cross_validate", "validation_curve", "learning_curve"):

@@ -171,11 +171,7 @@ def describe_scores(run: Run) -> str:
         texts.append(f"{name} {number(scored.mean())} ({note})")
     if not texts:
         return ""
-    # As in cross_validate, only metadata routing hands a scorer the weights.
-    ignores_weights = (
-        run.data.weights is not None and run.task.get("score_params") == {}
-    )
-    return f"{', '.join(texts)}." + " Scores are not weighted." * ignores_weights
+    return f"{', '.join(texts)}." + " Scores are not weighted." * run.unweighted_scores
 
 
 def possible_interval(name: str, low: float, high: float) -> tuple[float, float]:

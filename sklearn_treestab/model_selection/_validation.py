@@ -41,7 +41,10 @@ from sklearn_treestab.model_selection._resampling import (
     check_splits,
 )
 from sklearn_treestab.model_selection._split import count_repeats, describe_splitter
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
+from sklearn_treestab.tree._readers._protocol import (
+    MisreadTreeError,
+    UnreadableTreeError,
+)
 from sklearn_treestab.tree._views import ModelView, traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
@@ -256,7 +259,10 @@ def plan_run(
     }
     options = check_options(measure_params, chosen)
     name = score_name(estimator, scoring)
-    return Run(clone(estimator), data, chosen, options, name, scaled, rounds, task)
+    run = Run(clone(estimator), data, chosen, options, name, scaled, rounds, task)
+    # As in cross_validate, only metadata routing hands a scorer the weights.
+    run.unweighted_scores = data.weights is not None and not score_params
+    return run
 
 
 def _route(
@@ -390,8 +396,8 @@ def _score(
 def _read(view: ModelView, needs: frozenset[str], trees_optional: bool) -> ModelOutputs:
     try:
         return read_outputs(view, needs)
-    except UnreadableTreeError:
-        if not trees_optional:
+    except UnreadableTreeError as error:
+        if not trees_optional or isinstance(error, MisreadTreeError):
             raise
         return _read(view, needs - {"trees"}, trees_optional=False)
     except ValueError as error:

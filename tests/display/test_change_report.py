@@ -167,7 +167,7 @@ def test_format_1_compares_labels_alone():
 def test_a_new_class_and_other_scorers():
     X, y = NEXT[0], np.where(NEXT[0].age > 70, "closed", NEXT[1])
     after = tree(max_depth=2).fit(X, y)
-    scoring = {"macro f1": make_scorer(f1_score, average="macro")}
+    scoring = {"macro f1": make_scorer(f1_score, average="macro", pos_label=None)}
     scores = (f1_score(y, m.predict(X), average="macro") for m in (BEFORE, after))
     text = text_of(change_report(BEFORE, after, X, y, scoring=scoring))
     assert "macro f1 goes from {:.3f} to {:.3f}".format(*scores) in text

@@ -101,6 +101,8 @@ def test_containers_agree_and_are_left_alone(measure, container):
         for depth in (1, 3)
     ]
     plain = [type(model)(**model.get_params()).fit(X, Y) for model in models]
-    before = pickle.dumps(rows)
+    # SciPy caches facts about a sparse matrix in it, so only its arrays are compared.
+    held = (rows.data, rows.indices, rows.indptr) if hasattr(rows, "indptr") else rows
+    before = pickle.dumps(held)
     assert matrix(measure, models, rows) == close(matrix(measure, plain))
-    assert pickle.dumps(rows) == before
+    assert pickle.dumps(held) == before

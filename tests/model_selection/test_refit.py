@@ -168,7 +168,7 @@ def test_only_the_callback_that_stops_early_is_dropped():
     model = xgboost.XGBRegressor(
         n_estimators=30,
         n_jobs=1,
-        callbacks=[xgboost.callback.EarlyStopping(1), schedule],
+        callbacks=[xgboost.callback.EarlyStopping(rounds=1), schedule],
     )
     model.fit(X[::2], X[::2, 0], eval_set=[(X[1::2], X[1::2, 0])], verbose=False)
     fixed, rounds = without_early_stopping(model, {})

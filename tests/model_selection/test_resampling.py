@@ -136,9 +136,10 @@ class Misrouting(DecisionTreeClassifier):
 
 def test_a_tree_that_its_model_does_not_follow_is_refused():
     model = Misrouting(max_depth=2, random_state=0)
-    with pytest.raises(ValueError, match="cannot be read exactly"):
-        StabilityCV(model, cv=3, measures="edit_distance").fit(X, Y)
-    fitted = StabilityCV(model, cv=3, measures="all").fit(X, Y)
+    for measures in ("edit_distance", "all"):
+        with pytest.raises(ValueError, match="cannot be read exactly"):
+            StabilityCV(model, cv=3, measures=measures).fit(X, Y)
+    fitted = StabilityCV(model, cv=3).fit(X, Y)
     assert "edit_distance" not in fitted.summary_["measure"]
     with pytest.raises(ValueError, match="cannot be read exactly"):
         split_stability(fitted)

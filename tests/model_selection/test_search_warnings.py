@@ -91,10 +91,14 @@ def test_groups_in_a_cross_validation():
     assert "groups" in message
 
 
-def test_groups_in_a_learning_curve_and_in_feature_elimination():
-    options = {"scoring": SCORING["stability"], "cv": GroupKFold(2)}
-    for (message,) in (
-        said(learning_curve, tree(), X, Y, groups=GROUPS, train_sizes=[1.0], **options),
-        said(RFECV(tree(), step=3, **options).fit, X, Y, groups=GROUPS),
-    ):
-        assert "groups" in message
+def test_groups_in_a_learning_curve():
+    options = {"scoring": SCORING["stability"], "cv": GroupKFold(2), "groups": GROUPS}
+    (message,) = said(learning_curve, tree(), X, Y, train_sizes=[1.0], **options)
+    assert "groups" in message
+
+
+def test_groups_in_feature_elimination():
+    selector = RFECV(tree(), step=3, scoring=SCORING["stability"], cv=GroupKFold(2))
+    with config_context(enable_metadata_routing=True):
+        (message,) = said(selector.fit, X, Y, groups=GROUPS)
+    assert "groups" in message
