@@ -207,16 +207,20 @@ def test_unequal_variance_is_no_signal(weighted):
     assert wrong <= stats.binom.isf(0.001, 30, 0.05)
 
 
-def test_two_splits_around_a_run_of_noisy_rows_are_no_signal():
-    wrong = 0
-    for seed in range(300):
-        rng = np.random.default_rng(seed)
-        X = rng.random((200, 1))
-        y = rng.normal(size=200) * np.where(X[:, 0] > 0.7, 4, 1)
-        table = split_significance(DecisionTreeRegressor(max_depth=3).fit(X, y), X, y)
-        wrong += table["real"][1:].any() and not table["real"][0]
-    # Each of the two levels below the root has a fifth of alpha.
-    assert wrong <= stats.binom.isf(0.05, 300, 0.02)
+@pytest.mark.parametrize(("spread", "factor"), [(1, 1), (3, 10)])
+def test_noisy_rows_below_an_unproven_split_need_more_evidence(spread, factor):
+    rng = np.random.default_rng(0)
+    half = rng.integers(2, size=(200, 1))
+    y = 3 * half[:, 0] + rng.normal(size=200) * np.where(half[:, 0], spread, 1)
+    alone = split_significance(DecisionTreeRegressor().fit(half, y), half, y)
+    # The two sides of the root mirror each other, and differ by next to nothing.
+    X = np.column_stack([np.tile(half, (2, 1)), np.repeat([0, 1], 200)])
+    y = np.append(y, 2 * y.mean() - y + 0.01)
+    model = DecisionTreeRegressor(max_depth=2, max_features=1)
+    models = (model.set_params(random_state=seed).fit(X, y) for seed in range(20))
+    table = split_significance(next(m for m in models if m.tree_.feature[0]), X, y)
+    assert table["real"].tolist() == [False, True, True]
+    assert table["pvalue"][1] / alone["pvalue"][0] == pytest.approx(factor)
 
 
 def test_only_the_ratios_of_weights_count():

@@ -35,6 +35,8 @@ _HALVING_SHARE = 2 / math.pi
 _TIE = 1 - 1e-9
 #: Residuals are at most 1, so a smaller squared sum is a rounding error.
 _NO_GAIN = 1e-18
+#: Branches differ in their noise if one has this many times the variance of another.
+_UNEVEN_NOISE = 2
 #: A unit may hold all the weight of its node.
 _LEAST_OTHER_WEIGHT = 1e-6
 #: The kernel takes this many draws at once.
@@ -57,6 +59,16 @@ class NodeRows:
     @cached_property
     def branch_sums(self) -> Array:
         return sum_by(self.branches, self.residuals)
+
+    def has_even_noise(self) -> bool:
+        """Say whether the rows are interchangeable, or vary alike in every branch."""
+        if self.units is None:
+            return True
+        means = self.branch_sums / np.bincount(self.branches, self.weights)[:, None]
+        errors = self.residuals - self.weights[:, None] * means[self.branches]
+        squares = np.bincount(self.branches, np.square(errors).sum(axis=1))
+        variances = squares / np.bincount(self.branches)
+        return bool(variances.max() <= _UNEVEN_NOISE * variances.min() + _NO_GAIN)
 
 
 class Candidates:

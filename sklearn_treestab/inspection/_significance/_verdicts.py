@@ -40,9 +40,9 @@ ALPHA = 0.05
 _BELOW_UNPROVEN = 1 / 5
 #: The share of a categorical column's part of the level that its groupings get.
 _GROUPING_SHARE = 1 / 4
-#: A split that is not real ends where a run of odd rows does, and a second one on its
-#: column parts off that run. Where rows differ in their noise, the second's p-value
-#: is multiplied by this, which ``benchmarks/significance.py`` shows to be enough.
+#: A split that is not real was chosen for the luck of its noisiest rows, and one below
+#: it can pass by parting those from the quiet ones. The p-value of such a split is
+#: multiplied by this, which ``benchmarks/significance.py`` shows to be enough.
 _SECOND_LOOK = 10
 #: A tinier ``alpha`` buys no more draws, so there only the bound can pass a split.
 _LEAST_DRAWN_ALPHA = 0.001
@@ -273,30 +273,27 @@ class Trial:
         assert counts is not None
         pvalues, levels = np.ones(len(nodes)), np.zeros(len(nodes))
         real = np.zeros(len(nodes), dtype=bool)
-        # The splits that wait, each with its parent's rows and scans, and the columns
-        # of the splits above it that are not real.
-        waiting = {0: (np.arange(len(self.leaves)), self.columns.scans, set[int]())}
+        # The splits that wait, each with its parent's rows and scans.
+        waiting = {0: (np.arange(len(self.leaves)), self.columns.scans)}
         for node in splits.tolist():
-            rows, scans, doubted = waiting.pop(node)
+            rows, scans = waiting.pop(node)
             inside = (self.leaves[rows] > node) & (self.leaves[rows] < nodes.ends[node])
             if not inside.all():
                 rows, scans = rows[inside], scans.subset(inside)
-            children, column = nodes.children(node), int(nodes.feature[node])
+            children = nodes.children(node)
+            for child in children[nodes.feature[children] != LEAF].tolist():
+                waiting[child] = rows, scans
             trusted = node == 0 or real[nodes.parent[node]]
             alpha = self.alpha * (1 if trusted else _BELOW_UNPROVEN)
             share = len(rows) / len(self.leaves)
             levels[node] = alpha * share
             if node_rows := self._node_rows(rows, children):
-                again = column in doubted and node_rows.units is not None
-                factor = _SECOND_LOOK if again else 1
+                factor = 1 if trusted or node_rows.has_even_noise() else _SECOND_LOOK
                 aim = max(alpha / factor, _LEAST_DRAWN_ALPHA) * share
                 candidates = Candidates(scans, node_rows)
                 pvalue = self._pvalue(node, rows, node_rows, candidates, aim)
                 pvalues[node] = min(factor * pvalue, 1.0)
             real[node] = pvalues[node] <= levels[node]
-            doubted = doubted if real[node] else doubted | {column}
-            for child in children[nodes.feature[children] != LEAF].tolist():
-                waiting[child] = rows, scans, doubted
         return {
             "node": nodes.ids[splits],
             "depth": nodes.depths[splits],
