@@ -17,13 +17,16 @@ from sklearn_treestab.utils import Array
 #: The best of all splits of pure noise gains about this many units.
 LUCK = 12.0
 #: The prices of a new split, and of dropping an old one.
-NEW, DROP = 16.0, 10.0
-#: Below this many levels, a split of fewer rows than this is cheaper to drop, in
-#: proportion. The twigs of a fully grown tree would otherwise outweigh any change.
-FULL_PRICE_DEPTH, FULL_PRICE_ROWS = 6, 100
-#: The price of moving a threshold, times the root of the number of leaves below it:
+NEW, DROP = 18.0, 20.0
+#: A split of fewer rows than this is cheaper to drop, in proportion. The twigs of a
+#: fully grown tree would otherwise outweigh any change.
+FULL_PRICE_ROWS = 300
+#: Splits that are dropped together cost their number to this power. One large change
+#: is less to review than as many scattered ones, and drift calls for large ones.
+BULK = 0.7
+#: The price of moving a threshold, times the root of the number of splits from it down:
 #: the more leaves the moved rows can fall into, the luckier the best threshold is.
-MOVE = 10.0
+MOVE = 16.0
 #: A new split costs at least this many times the squared error of a row that it parts
 #: from the rest. Where noise is rare and large, one outlier would pay for it otherwise.
 OUTLIERS = 3.0
@@ -31,8 +34,9 @@ OUTLIERS = 3.0
 #: otherwise rebuild the tree for gains that nobody notices.
 LARGE_SAMPLE = 1500
 #: If all the rows are those that the old tree was fitted on, prices fall by this share.
-#: Its own splits then look as much too good as new ones do.
-SEEN_DISCOUNT = 0.75
+#: Its own splits then look as much too good as new ones do. Luck does not grow with the
+#: sample, so the discount fades beyond this many rows.
+SEEN_DISCOUNT, FULL_DISCOUNT_ROWS = 0.85, 6000
 #: Noise is at least this share of the target's variance, so changes are never free.
 LEAST_NOISE = 0.005
 
@@ -75,15 +79,19 @@ class Prices:
         """Return the price of dropping each node's split, and all those below it."""
         nodes = routed.nodes
         size = np.clip(routed.count, 2, FULL_PRICE_ROWS) / FULL_PRICE_ROWS
-        shares = np.where(nodes.depths < FULL_PRICE_DEPTH, 1.0, size) * _ways(routed)
-        return DROP * self.unit * nodes.subtree_sums(shares * (nodes.feature != LEAF))
+        total = nodes.subtree_sums(size * _ways(routed) * (nodes.feature != LEAF))
+        return DROP * self.unit * np.minimum(total, total**BULK)
 
     def of_move(self, routed: Routed) -> Array:
         """Return the price of moving each split's threshold."""
-        n_leaves = routed.over_leaves(np.ones(len(routed.nodes)))
+        nodes = routed.nodes
+        n_leaves = routed.over_leaves(np.ones(len(nodes)))
+        # It stays cheaper than cutting a sliver off each leaf of the smaller side.
+        factor = np.sqrt(n_leaves - 1)
+        np.minimum.at(factor, nodes.parent[1:], n_leaves[1:])
         # Above other splits, the children's errors hold signal too.
         noise = np.where(n_leaves == 2, self._noise_at(routed), self.noise)
-        return MOVE * self.scale * noise * np.sqrt(n_leaves)
+        return MOVE * self.scale * noise * factor
 
     def rent(self, idle: Array, routed: Routed, drop_price: Array) -> Array:
         """Return what it costs to keep splits that have been idle for so long.
@@ -118,7 +126,8 @@ def set_prices(refit: Routed, old: Routed) -> Prices:
         n_splits = int(leaves.sum()) - 1
     noise = min(whole, noise * (1 + 2 * LUCK * n_splits / count))
     scale = math.sqrt(max(1.0, count / LARGE_SAMPLE))
-    return Prices(noise, scale * (1 - SEEN_DISCOUNT * _share_seen(old)))
+    discount = SEEN_DISCOUNT * min(1.0, FULL_DISCOUNT_ROWS / count)
+    return Prices(noise, scale * (1 - discount * _share_seen(old)))
 
 
 def _share_seen(old: Routed) -> float:
