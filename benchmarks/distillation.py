@@ -30,6 +30,7 @@ CLASSIFICATION = [
 ]
 REGRESSION = ["auto-mpg", "california", "puma8nh"]
 LEAVES = 4, 8, 16
+LEAST_CLASS = 16
 
 
 def load(name):
@@ -65,7 +66,9 @@ def compare(name, repeat, n_rows):
     """Fit on two disjoint samples, and yield one record per learner and size."""
     X, y = load(name)
     rows = np.random.default_rng(repeat).permutation(len(y))[: 2 * n_rows]
-    X, y, classify = X.iloc[rows], y[rows], name not in REGRESSION
+    if classify := name not in REGRESSION:  # stable-cart refuses a class of one row
+        rows = rows[np.bincount(y[rows])[y[rows]] >= LEAST_CLASS]
+    X, y = X.iloc[rows], y[rows]
     numbers = pd.get_dummies(X).astype(float)
     numbers = numbers.fillna(numbers.median()).to_numpy()
     halves = np.array_split(np.arange(len(y)), 2)
