@@ -142,7 +142,8 @@ def main(names, repeats, n_rows):
     table = pd.DataFrame(records)
     means = table.groupby(["learner", "limit", "set"]).mean()
     plain, ours = means.loc["CART"], means.loc["distilled"]
-    means["steadier"] = np.log(plain["distance"] / means["distance"])
+    beside = plain["distance"].loc[means.index.droplevel("learner")].to_numpy()
+    means["steadier"] = np.log(beside / means["distance"])
     summary = means.groupby(["limit", "learner"]).mean().drop(columns="distance")
     summary["steadier"] = np.exp(summary["steadier"])
     print(f"Means over {len(names)} sets. steadier: CART's squared distance over this")
