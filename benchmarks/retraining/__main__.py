@@ -25,6 +25,8 @@ from sklearn_treestab.learners._anchored import fit_path
 WINDOWS = {"growing": None, "sliding": 2}
 #: No set may score this far below its refit.
 WORST = -0.02
+#: The prices were set on other deals.
+SEEDS = 10, 11, 12
 
 
 def means(runs, policy):
@@ -61,12 +63,19 @@ def drifts(offered):
     return [drift for drift in offered if drift in sys.argv] or offered
 
 
+def dealt(name, drift, window, **options):
+    """Join the replays of several deals of a set's rows."""
+    runs = [
+        replay(*streams.shuffled(name, drift, seed), window, **options)
+        for seed in SEEDS
+    ]
+    return {policy: np.vstack([run[policy] for run in runs]) for policy in runs[0]}
+
+
 def sets(window):
     for drift in drifts(DRIFTS):
         runs = {
-            name: replay(
-                *streams.shuffled(name, drift), window, baselines=drift == "sudden"
-            )
+            name: dealt(name, drift, window, baselines=drift in ("sudden", "slow"))
             for name in (*streams.TUNING, *streams.CONFIRMING)
         }
         report(f"drift: {drift}", runs, drift)
@@ -128,13 +137,13 @@ def sizes():
 
 
 def depths():
-    """Deep and fully grown trees, on three of the confirming sets."""
+    """Deep and fully grown trees, on one deal of the confirming sets."""
     for window, length in reversed(WINDOWS.items()):
         for depth in (None, 10):
             for drift in drifts(DRIFTS[:2]):
                 runs = {
                     name: replay(*streams.shuffled(name, drift), length, depth)
-                    for name in streams.CONFIRMING[::2]
+                    for name in streams.CONFIRMING
                 }
                 report(f"depth {depth}, {window}, {drift}", runs, drift)
 

@@ -267,13 +267,15 @@ class Candidates:
         size = routed.total(self.grower.sizes[routed.rows]) * (1 + 1e-9)
         heavy = routed.weight * (1 + 1e-9) >= limits.leaf_weight
         filled = (size >= limits.leaf_size) & heavy & (routed.weight > 0)
+        old_depths = self.old.depths[origin : self.old.ends[origin]]
+        new_price = self.prices.of_new(routed, int(np.ptp(old_depths)))
         candidate = Candidate(
             routed,
             origin,
             host,
             is_regrown=True,
             stop_price=np.zeros(len(nodes)),
-            split_price=self.prices.of_new(routed) + is_root * self._drop_price[origin],
+            split_price=new_price + is_root * self._drop_price[origin],
             stop_changes=np.zeros(len(nodes), dtype=np.intp),
             split_changes=1 + is_root * self._n_splits[origin],
             may_stop=~is_root,

@@ -18,6 +18,9 @@ from sklearn_treestab.utils import Array
 LUCK = 12.0
 #: The prices of a new split, and of dropping an old one.
 NEW, DROP = 18.0, 20.0
+#: Below a replaced split, new ones cost this much less, as deep as the old ones went:
+#: most of them only restore what was there. It does not grow with the sample.
+REBATE = 7.0
 #: A split of fewer rows than this is cheaper to drop, in proportion. The twigs of a
 #: fully grown tree would otherwise outweigh any change.
 FULL_PRICE_ROWS = 300
@@ -62,9 +65,11 @@ class Prices:
     def unit(self) -> float:
         return self.noise * self.scale
 
-    def of_new(self, routed: Routed) -> Array:
-        """Return the price of each split of a regrown tree."""
-        usual = NEW * self._noise_at(routed)
+    def of_new(self, routed: Routed, old_depth: int) -> Array:
+        """Return the price of each split of a tree that replaces one of this depth."""
+        depths = routed.nodes.depths
+        rebate = REBATE / max(self.scale, 1.0) * ((depths > 0) & (depths < old_depth))
+        usual = (NEW - rebate) * self._noise_at(routed)
         return self.scale * _least_gains(routed, usual, _local_noise(routed))
 
     def _noise_at(self, routed: Routed) -> Array:
