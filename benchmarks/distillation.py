@@ -22,8 +22,9 @@ from benchmarks.timing import best_times, verdict
 from sklearn_treestab.learners import DistilledTreeClassifier, DistilledTreeRegressor
 from sklearn_treestab.metrics import adjusted_region_score
 
-#: The defaults were chosen on other sets: diabetes, heart-statlog, wdbc, yeast, vote,
-#: colic, car, abalone and cpu-small.
+#: The defaults were chosen on other sets: abalone, car, colic, cpu-small, diabetes,
+#: glass, heart-statlog, hepatitis, hypothyroid, kr-vs-kp, nursery, sonar, vote, vowel,
+#: wdbc and yeast.
 CLASSIFICATION = [
     *("breast-cancer", "heart-c", "ionosphere", "segment", "waveform"),
     *("page-blocks", "balance-scale", "ecoli", "tic-tac-toe"),

@@ -118,7 +118,7 @@ class DistilledTree(TreeEstimator):
             columns = ForestColumns(categories, names).fit(rows.table, None, weights)
             scaled = columns.rescale(values)
             cases, repeats = _distinct(np.column_stack([every_row, rows.y]))
-            model = make_forest(classify, merged.sum(), seed).fit(
+            model = make_forest(classify, merged.sum(), len(cases), seed).fit(
                 columns.expand(scaled[copies[cases]]),
                 labels[cases],
                 sample_weight=np.bincount(repeats, weights),

@@ -26,7 +26,9 @@ from sklearn_treestab.utils._labels import as_factor
 #: Leaves of a few rows keep the forest from repeating the noise in y.
 N_TREES = 60
 LEAF_ROWS, MOST_LEAF_SHARE = 8, 0.05
-FEATURE_SHARE = 0.5
+#: Nor is a node of fewer distinct rows split, unless that is over this share of them.
+SPLIT_ROWS, MOST_SPLIT_SHARE = 30, 0.2
+FEATURE_SHARE = 0.75
 
 
 def encode_rows(
@@ -100,12 +102,13 @@ class ForestColumns(BaseEstimator):
         return encode_rows(table, self.categories, self.names)
 
 
-def make_forest(classify: bool, total_weight: float, seed: int) -> Any:
+def make_forest(classify: bool, total_weight: float, n_distinct: int, seed: int) -> Any:
     """Return an unfitted forest. Weight limits its leaves, since it counts rows."""
     forest = (ExtraTreesClassifier if classify else ExtraTreesRegressor)(
         N_TREES,
         max_features=FEATURE_SHARE,
         min_weight_fraction_leaf=min(LEAF_ROWS / total_weight, MOST_LEAF_SHARE),
+        min_samples_split=max(2, min(SPLIT_ROWS, int(MOST_SPLIT_SHARE * n_distinct))),
         random_state=seed,
     )
     if classify:

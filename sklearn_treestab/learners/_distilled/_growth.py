@@ -21,7 +21,12 @@ from sklearn_treestab.utils import Array
 #: A column is cut into this many bins at most. Bin 0 is for its missing values.
 MAX_BINS = 255
 #: A split must explain this share of the variance of the teacher's outputs.
-LEAST_GAIN = 0.0003
+LEAST_GAIN = 0.002
+#: Of columns that gain much the same in a node, samples agree on the one that is better
+#: at the root. So a column's gain there, as a share of the best, counts to this power.
+FAVOUR = 0.3
+#: Every column counts as gaining this share more at the root, so none is shut out.
+_LEAST_FAVOUR = 0.05
 #: Outputs that differ by a smaller share differ by rounding alone.
 _ROUNDING = 1e-12
 
@@ -141,6 +146,7 @@ def _grow(
     least_gain = LEAST_GAIN * squares.sum()
     queue: list[tuple[float, int, Node]] = []
     turns = count()
+    favour = np.ones(width)
 
     def offer(node: Node) -> None:
         if node.depth >= limits.depth or node.sums[ROWS] < 2 * limits.leaf_rows:
@@ -150,7 +156,7 @@ def _grow(
             sums = histogram(node.rows)
             observe = partial(_observed_cuts, lesson, bins, node)
             gain = _choose_split(
-                node, sums, categorical, limits.leaf_rows, error, observe
+                node, sums, categorical, limits.leaf_rows, error, observe, favour
             )
             if gain > least_gain:
                 heapq.heappush(queue, (-gain, next(turns), node))
@@ -175,8 +181,12 @@ def _choose_split(
     least: float,
     error: float,
     observe: Callable[[Array, bool], Cuts | None],
+    favour: Array,
 ) -> float:
-    """Give a node its split, and return the fall in its squared ``error``."""
+    """Give a node its split, and return the fall in its squared ``error``.
+
+    The root fills in each column's ``favour``, which the other nodes then use.
+    """
     weight = node.sums[WEIGHT]
     filled = sums[:, :, WEIGHT] > 0
     sums[:, :, OUTPUTS] -= sums[:, :, [WEIGHT]] * (node.sums[OUTPUTS] / weight)
@@ -205,9 +215,13 @@ def _choose_split(
     # Many categories can be grouped to fit anything: each gains one real row's error.
     spare = categorical * np.maximum(filled.sum(axis=1) - 2, 0)
     gains -= spare[features] * error / node.sums[REAL_WEIGHT]
-    best = int(np.argmax(gains))
+    best = int(np.argmax(gains * favour[features]))
     if gains[best] <= 0:
         return 0.0
+    if node.depth == 0:
+        bests = np.zeros(len(favour))
+        np.maximum.at(bests, features, gains / gains[best])
+        favour[:] = (bests + _LEAST_FAVOUR) ** FAVOUR
     node.feature = feature = int(features[best])
     if not categorical[feature]:
         line = np.flatnonzero((features == feature) & (joined == joined[best]))
