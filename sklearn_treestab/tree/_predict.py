@@ -298,6 +298,7 @@ class Router:
         bounds = np.where(np.isnan(nodes.threshold), np.nan, nodes.bound)
         ranges = np.where(np.isnan(bounds)[:, np.newaxis], np.nan, nodes.sentinel_range)
         self.limits = np.column_stack([bounds, ranges]).ravel()
+        self.plain = not self.codes and not (ranges[:, 0] <= ranges[:, 1]).any()
         #: Whether the splits' own sentinels route what a sparse matrix leaves out.
         self.marks_zeros = nodes.sparse_missing and (
             (nodes.sentinel == 0).any()
@@ -326,7 +327,9 @@ class Router:
             rows, at = np.arange(len(values)), np.full(len(values), self.as_target[0])
         else:
             at = self.as_target[start]
-        _traversal.descend(values, rows, at, layout, self.limits, self.targets)
+        _traversal.descend(
+            values, rows, at, layout, self.limits, self.targets, self.plain
+        )
         return np.invert(at, out=at)
 
 

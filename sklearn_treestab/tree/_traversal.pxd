@@ -10,9 +10,10 @@ cdef index BLOCK
 
 @cython.locals(
     active="Py_ssize_t[::1]", block=index, count=index, walk=index, remaining=index,
-    place=index, node=index, step=index, value=double, bound=double,
+    place=index, node=index, lowest=index, step=index, value=double, bound=double,
 )
 cpdef descend(
     const real[:, :] values, const index[::1] rows, index[::1] at,
     const index[::1] layout, const double[::1] limits, const index[::1] targets,
+    bint plain,
 )

@@ -13,17 +13,17 @@ import numpy as np
 
 #: So many rows take each step together. Their steps do not wait for each other, which
 #: hides the time that the processor needs to fetch a node.
-BLOCK = 128
+BLOCK = 48
 
 
 def descend(
-    values: Any, rows: Any, at: Any, layout: Any, limits: Any, targets: Any
+    values: Any, rows: Any, at: Any, layout: Any, limits: Any, targets: Any, plain: bool
 ) -> None:
     """Move each of ``rows`` from its node in ``at`` to its end, in place.
 
     Each node has two entries in ``layout``, its column of ``values`` and its start in
     ``targets``, and three in ``limits``: its bound (NaN for categories) and the two
-    ends of its sentinel's range.
+    ends of its sentinel's range. A ``plain`` tree has no categories or sentinels.
     """
     active = np.empty(BLOCK, np.intp)
     for block in range((len(rows) + BLOCK - 1) // BLOCK):
@@ -32,12 +32,14 @@ def descend(
             active[count] = walk
             count += at[walk] >= 0
         while count:
-            remaining = 0
+            lowest = 0
             for place in range(count):
                 walk = active[place]
                 node = at[walk]
                 value, bound = values[rows[walk], layout[2 * node]], limits[3 * node]
-                if value != value:
+                if plain:
+                    step = (value <= bound) + 2 * (value > bound)
+                elif value != value:
                     step = 0
                 elif value >= limits[3 * node + 1] and value <= limits[3 * node + 2]:
                     step = 3
@@ -47,6 +49,11 @@ def descend(
                 else:
                     step = 1 + (value > bound)
                 at[walk] = node = targets[layout[2 * node + 1] + step]
-                active[remaining] = walk
-                remaining += node >= 0
-            count = remaining
+                lowest = min(lowest, node)
+            # In the loop above, each store would have to wait for the step before it.
+            if lowest < 0:
+                remaining = 0
+                for place in range(count):
+                    active[remaining] = walk = active[place]
+                    remaining += at[walk] >= 0
+                count = remaining
