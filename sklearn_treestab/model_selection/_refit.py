@@ -51,6 +51,8 @@ _ROW_COUNTS = {
     "min_data_per_group": 1,
     "min_data_in_bin": 1,
 }
+#: LightGBM applies these when they are not given, and ``get_params`` then omits them.
+_LIGHTGBM_DEFAULTS = {"min_data_per_group": 100, "min_data_in_bin": 3}
 #: The boosters' names for a leaf's least sum of hessians, which grows as its rows do.
 #: Up to 1, the most that one row gives, it only guards against a division by 0.
 _HESSIAN_SUMS = (
@@ -85,10 +87,14 @@ def require_refittable(estimator: Any, *, fitted: bool) -> None:
             "Pass, for example, DecisionTreeClassifier()."
         )
     parts = unwrap(estimator, fitted=fitted, name="estimator")
-    inside = (
-        parts.core.get_params().values() if hasattr(parts.core, "get_params") else ()
-    )
-    predictors = [part for part in inside if not hasattr(part, "transform")]
+    inside = parts.core.get_params() if hasattr(parts.core, "get_params") else {}
+    # A tree that learns from a frozen teacher or version is still grown anew.
+    predictors = [
+        part
+        for key, part in inside.items()
+        if not hasattr(part, "transform")
+        and not {"teacher", "previous"} & set(key.split("__"))
+    ]
     if any(
         isinstance(part, FrozenEstimator) for part in (*parts.wrappers, *predictors)
     ):
@@ -251,7 +257,7 @@ def scaled_clone(
             part.estimator = part._treestab_grower(part.previous)  # to scale its limits
     updates: dict[str, Any] = {}
     searched: dict[str, Any] = {}
-    params = _refitted_params(model)
+    params = _with_implied_counts(model, _refitted_params(model))
     for key, value in params.items():
         name = key.split("__")[-1]
         resource = params.get(f"{key.removesuffix(name)}resource", "n_samples")
@@ -265,6 +271,19 @@ def scaled_clone(
         elif (new := _scaled_value(name, value, ratio)) is not value:
             updates[key], changes[key] = new, (value, new)
     return model.set_params(**updates) if updates else model, changes | searched
+
+
+def _with_implied_counts(model: Any, params: dict[str, Any]) -> dict[str, Any]:
+    """Add the row counts that hold although a model's parameters do not list them."""
+    parts = {"": model} | {f"{key}__": value for key, value in params.items()}
+    # A booster that stays fitted has no parameters in ``params``, and gets none.
+    return params | {
+        prefix + name: default
+        for prefix, part in parts.items()
+        if is_from(part, "lightgbm", "LGBMModel") and prefix + "max_depth" in params
+        for name, default in _LIGHTGBM_DEFAULTS.items()
+        if params.get(prefix + name) is None
+    }
 
 
 def _scaled_value(name: str, value: Any, ratio: float) -> Any:

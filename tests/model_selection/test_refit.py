@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from sklearn import config_context, model_selection
@@ -91,11 +92,30 @@ def test_the_boosters_names_for_row_counts():
         "min_child_samples": (20, 10),
         "min_data": (8, 4),
         "min_hessian": (5, 2.5),
+        "min_data_per_group": (100, 50),
+        "min_data_in_bin": (3, 2),
     }
     assert scaled.get_params()["min_data"] == 4
     assert scaled_clone(xgboost.XGBRegressor(), 0.5)[1] == {}
     scaled, _ = scaled_clone(xgboost.XGBRegressor(min_child_weight=30), 0.5)
     assert scaled.min_child_weight == 15
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline])
+def test_lightgbms_defaults_scale_as_if_they_were_given(wrap):
+    lightgbm = pytest.importorskip("lightgbm")
+    given = {"min_data_per_group": 100, "min_data_in_bin": 3}
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"kind": pd.Categorical(rng.integers(8, size=160))})
+    y = X["kind"].isin([1, 3, 4, 6]) + 0.1 * rng.normal(size=len(X))
+    implied, explicit = (
+        scaled_clone(wrap(lightgbm.LGBMRegressor(verbose=-1, **params)), 0.5)[0]
+        .fit(X, y)
+        .predict(X)
+        for params in ({}, given)
+    )
+    assert np.ptp(implied) > 0.9
+    assert np.array_equal(implied, explicit)
 
 
 def test_the_values_that_a_search_tries_are_scaled():
