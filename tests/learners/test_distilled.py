@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from sklearn_treestab import Tree, as_tree
+from sklearn_treestab import StabilityCV, Tree, as_tree
 from sklearn_treestab.inspection import split_significance
 from sklearn_treestab.learners import (
     AnchoredTreeClassifier,
@@ -29,6 +29,7 @@ from sklearn_treestab.learners import (
     DistilledTreeRegressor,
 )
 from sklearn_treestab.learners._distilled import _forest
+from sklearn_treestab.metrics import adjusted_region_score
 
 SMALL = {"n_synthetic": 300, "random_state": 0}
 
@@ -229,6 +230,32 @@ def test_it_is_an_anchored_trees_first_version(stored):
     second = AnchoredTreeClassifier(previous).fit(X, y)
     assert second.get_n_leaves() == 3
     assert np.mean(second.apply(X) == first.apply(X)) > 0.9
+
+
+def test_a_growing_window_does_not_trade_its_splits_for_lucky_ones():
+    scores = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(420, 8))
+        y = X[:, 0] + X[:, 1] + 2 * rng.normal(size=len(X)) > 0
+        first = DistilledTreeClassifier(max_leaf_nodes=4, **SMALL)
+        model = first.fit(X[:400], y[:400])
+        for count in (400, 410, 420):
+            previous = Tree.from_json(as_tree(model).to_json())
+            model = AnchoredTreeClassifier(previous).fit(X[:count], y[:count])
+        scores.append(adjusted_region_score(first.apply(X), model.apply(X)))
+    assert np.mean(scores) > 0.9
+
+
+def test_a_frozen_teacher_or_version_does_not_make_the_tree_frozen():
+    X, y = numbers()
+    frozen = FrozenEstimator(DecisionTreeClassifier(max_depth=2).fit(X, y))
+    for model in (
+        DistilledTreeClassifier(frozen, max_depth=1, **SMALL),
+        AnchoredTreeClassifier(frozen, change_cost=0),
+    ):
+        first, second = StabilityCV(model, cv=2).fit(X, y).estimators_
+        assert as_tree(first) != as_tree(second)
 
 
 def test_a_step_in_noisy_labels_keeps_its_threshold():

@@ -131,6 +131,8 @@ def set_prices(refit: Routed, old: Routed) -> Prices:
         n_splits = int(leaves.sum()) - 1
     noise = min(whole, noise * (1 + 2 * LUCK * n_splits / count))
     scale = math.sqrt(max(1.0, count / LARGE_SAMPLE))
+    if old.nodes.learner.get("distilled"):  # its splits did not follow the rows' noise
+        return Prices(noise, scale)
     discount = SEEN_DISCOUNT * min(1.0, FULL_DISCOUNT_ROWS / count)
     return Prices(noise, scale * (1 - discount * _share_seen(old)))
 

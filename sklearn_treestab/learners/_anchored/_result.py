@@ -176,6 +176,8 @@ class Update:
         stays = ~chooser.is_new[order] & (is_split | chooser.is_old_leaf[order])
         learner = dict(self.grower.root.learner)
         learner.pop("calibration", None)
+        if old.learner.get("distilled") and (stays & is_split).any():
+            learner["distilled"] = True
         nodes = make_nodes(
             parent=parent,
             value=0,

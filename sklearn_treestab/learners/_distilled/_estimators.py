@@ -218,7 +218,8 @@ class DistilledTree(TreeEstimator):
         record = {name: plain(getattr(self, name)) for name in limits}
         chosen = check_categorical(self.categorical_features, rows.names, rows.named)
         picks = [rows.names[place] if rows.named else place for place in sorted(chosen)]
-        return record | {"name": type(self).__name__, "categorical_features": picks}
+        record |= {"name": type(self).__name__, "categorical_features": picks}
+        return record | {"distilled": True}
 
 
 def _distinct(values: Array) -> tuple[Array, Array]:
