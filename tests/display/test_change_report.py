@@ -53,6 +53,8 @@ def test_each_change_gets_its_own_rows_and_gain():
     assert "keeps 1 of 3 splits: 1 threshold moved, 1 subtree pruned, 1 label" in text
     assert "90% change rule and 80% get another label" in text
     assert "u > 5 and w > 5: 0 u > 6: 1" in text
+    # Three rows have u > 5, and the moved threshold has taken one of them.
+    assert "2 (20%) the rule holds 3" in text
 
 
 @given(st.integers(0, 2**16), st.integers(1, 4))

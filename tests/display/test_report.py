@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_treestab import StabilityCV
+from sklearn_treestab import MostStableWithin, StabilityCV, make_stability_scorer
 from sklearn_treestab.display import stability_report
 from sklearn_treestab.display._report._html import numbers
 from sklearn_treestab.inspection import (
@@ -105,6 +105,20 @@ def test_the_search_that_chose_the_model():
     text = read(evaluate(tree(max_depth=1), X, y, cv=2), search=search)[1]
     assert "not the search's choice: max_depth is 1, not 2" in text
     assert "search" in read(evaluate(search, X, y, cv=2))[0]
+
+
+def test_candidates_within_noise_of_the_choice_are_marked():
+    X, y = planted(0, 600)
+    search = GridSearchCV(
+        tree(max_depth=1),
+        {"min_samples_split": [2, 3]},  # the same tree
+        scoring={"score": "accuracy", "stability": make_stability_scorer()},
+        refit=MostStableWithin("score", "stability"),
+        cv=3,
+    ).fit(X, y)
+    text = read(evaluate(search.best_estimator_, X, y, cv=2), search=search)[1]
+    assert "min_samples_split=2 (chosen)" in text
+    assert "min_samples_split=3 (within noise)" in text
 
 
 def test_verdicts(evaluations):

@@ -337,15 +337,21 @@ class _Page:
             return ""
         places = path_conditions(self.trees[0], [change["old"] for change in changes])
         rows, loss = [], self.versions.mean_losses()[0] if self.has_y else math.nan
+        old, counted = self.trees[0], self.versions.weights > 0
+        reaching = old.subtree_sums(
+            np.bincount(self.sides[0].leaves, counted, len(old))
+        )
         for count, (change, where) in enumerate(zip(changes, places, strict=True), 1):
-            kind = change["kind"]
-            reached = f"{change['n_rows']:,} ({percent(change['share'])})"
+            kind, there = change["kind"], round(reaching[change["old"]])
+            reached = escape(f"{change['n_rows']:,} ({percent(change['share'])})")
+            if there != change["n_rows"]:
+                reached += "<br>" + aside(f"the rule holds {there:,}")
             rows.append(
                 [
                     f"<b>{count}. {kind}</b><br>{aside(_place(where))}",
                     self.node(self.trees[0], change["old"], kind),
                     self.node(self.trees[1], change["new"], kind),
-                    escape(reached) if self.n_rows else "",
+                    reached if self.n_rows else "",
                     _gain(
                         change["gain"], change["gain_low"], change["gain_high"], loss
                     ),
@@ -353,7 +359,10 @@ class _Page:
             )
         advice = "Changes to the splits come first, from the root down."
         if self.n_rows:
-            advice += " Each row counts at the change where its two paths part."
+            advice += (
+                " Each is placed by its rule in the old version. A row counts once, "
+                "at the first change that affects it."
+            )
         if self.has_y:
             advice += (
                 f" The gain is the fall in the {self.versions.loss_name} of all rows, "
@@ -372,6 +381,11 @@ class _Page:
         advice = "A leaf shows what its version predicts, and then "
         if self.has_y:
             advice += "what the rows given show there, with a 95% interval."
+            if any(map(self.versions.was_fitted_on_rows, self.sides)):
+                advice += (
+                    " A version that was fitted on these rows chose its leaves on "
+                    "them, so its intervals are wider."
+                )
         else:
             advice += "what its own training rows showed, if the tree records that."
         if not self.versions.has_outputs:

@@ -115,7 +115,9 @@ def _rows(resamples: Resamples) -> tuple[str, str]:
     worst = counted[np.argsort(-spreads, kind="stable")[:_LISTED_MOVERS]]
     prefix, rows = key.removesuffix("std"), []
     for row in rows_of(in_order(columns, worst)):
-        cells = [str(row["row"]), escape(row.get("probability_of", "")), "", "", ""]
+        cells = [str(row["row"]), "", "", "", ""]
+        if "probability_of" in row:
+            cells[1] = escape(f"P({row['probability_of']})")
         if key != "flip_rate":
             cells[2] = f"{row[f'{prefix}mean']:.3g} (sd {row[key]:.2g})"
             ends = row[f"{prefix}min"], row[f"{prefix}max"]
@@ -125,8 +127,8 @@ def _rows(resamples: Resamples) -> tuple[str, str]:
         if "flip_rate" in row:
             cells[4] = escape(percent(row["flip_rate"]))
         rows.append(cells)
-    score = "Probability" if key == "probability_std" else "Prediction"
-    headings = ["Row", "Class", score, "Range", "Refits with another label"]
+    score = "Mean" if key == "probability_std" else "Prediction"
+    headings = ["Row", "Probability", score, "Range", "Refits with another label"]
     which = "the refits that did not train on it" if held_out else "all the refits"
     advice = (
         f"Each row is scored by {which}, and named by its position in "

@@ -170,10 +170,13 @@ def search_section(search: Any) -> str:
     first = search.refit if isinstance(search.refit, str) else keys[0]
     ranked = np.argsort(-np.asarray(results[f"mean_test_{first}"]), kind="stable")
     order = sorted(ranked.tolist(), key=lambda place: place != chosen)
+    is_ours = isinstance(search.refit, MostStableWithin)
+    close = search.refit.within_noise(results) if is_ours else ()
     rows = []
     for place in order[:LISTED_ROWS]:
         params = escape(settings_of(results, place) or "no parameters")
-        rows.append([f"<b>{params}</b> (chosen)" if place == chosen else params])
+        other = params + " (within noise)" * (place in close)
+        rows.append([f"<b>{params}</b> (chosen)" if place == chosen else other])
         for key in keys:
             mean, std = (
                 results[f"{kind}_test_{key}"][place] for kind in ("mean", "std")
@@ -188,7 +191,7 @@ def search_section(search: Any) -> str:
         f"refit={search.refit!r}. Each score has its standard deviation over the "
         "splits. The chosen candidate's score is optimistic, since it was chosen on it."
     )
-    if isinstance(search.refit, MostStableWithin):
+    if is_ours:
         advice += " " + search.refit.summary(results).partition("\n\n")[0]
     body = table(headings, rows, total=len(order), source="cv_results_")
     return section("The search", advice, body)

@@ -84,7 +84,8 @@ class ChangeTest:
         lower ``pvalue`` too. A changed outcome can also make shares differ on the rows
         that chose the segments, so where both are low, held-out rows must confirm it.
     outcome_changed : bool
-        Whether ``pvalue`` is at most 5% and ``inputs_pvalue`` is not.
+        Whether ``pvalue`` is at most 5% and ``inputs_pvalue`` is not. It is False
+        where both moved, so use ``pvalue`` to decide whether to retrain.
     segments : dict of columns
         One row per leaf of a tree of both samples, the lowest ``pvalue`` first.
 
@@ -138,7 +139,7 @@ class ChangeTest:
         rows = [
             ["segment", "share of rows", "rate" if "label" in table else "mean", "p"]
         ]
-        rules = []
+        rules = ["The segments are the leaves of one tree fitted on both samples:"]
         for row in range(min(size, _PRINTED_SEGMENTS)):
             shares = (percent(table[key][row]) for key in ("share_old", "share_new"))
             cells = " -> ".join(shares), " -> ".join(segment_rates(table, row))
@@ -433,8 +434,8 @@ def _verdict(pvalue: float, inputs_pvalue: float, segments: dict[str, Array]) ->
         if pvalue <= ALPHA:
             text += (
                 f"The samples also call for different trees ({rules}), but moved "
-                "inputs alone can cause that, so the outcome may still follow the same "
-                "rules."
+                "inputs alone can cause that, so this test cannot say whether the "
+                "outcome follows other rules."
             )
         else:
             text += (
