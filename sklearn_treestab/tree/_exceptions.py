@@ -39,7 +39,7 @@ Locate: TypeAlias = Callable[[Sequence[int]], list[int]]
 class Form(NamedTuple):
     """How rows are held, as far as that changes what a model makes of them."""
 
-    #: "float64", "float32" or "integer".
+    #: "float64", "float32", "integer" or "widened".
     dtype: str = "float64"
     is_sparse: bool = False
 
@@ -51,8 +51,11 @@ class Form(NamedTuple):
 
 #: The form that a tree's own arrays describe unless it was read with rows.
 PLAIN = Form()
+#: A float32 column of a pandas frame. Functions take it alone and so in float32, and
+#: the first step that puts it beside wider columns makes it float64.
+WIDENED = Form("widened")
 OTHER_FORMS = (
-    *(Form("float32"), Form("integer")),
+    *(Form("float32"), WIDENED, Form("integer")),
     *(Form("float64", True), Form("float32", True)),
 )
 
@@ -79,7 +82,7 @@ def forms_within(X: Any) -> tuple[Form, ...]:
     is_narrow = types is None or any(
         re.search("16|32|8", str(one)) for one in set(types)
     )
-    return OTHER_FORMS[:2] if is_narrow else OTHER_FORMS[1:2]
+    return OTHER_FORMS[:3] if is_narrow else OTHER_FORMS[2:3]
 
 
 def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
@@ -94,11 +97,7 @@ def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
         name = nodes.feature_names[feature]
         own = given
         if "forms" in given:
-            if "apart" in given and hasattr(table, "iloc"):
-                form = rows.own_form(feature)
-            else:
-                form = rows.form(tuple(given.get("columns", ())), "keeps_type" in given)
-            own = in_form(given, form)
+            own = in_form(given, rows.form_at(feature, given))
             if "refused" in own:
                 message = f"Column {name!r} cannot be read in rows like those of X."
                 raise NoRouteError(f"{message} {own['refused']}", node)
@@ -159,6 +158,18 @@ class _Rows:
         self.missing_kinds = cache(self._missing_kinds)
         self.holds_categories = cache(self._holds_categories)
 
+    def form_at(self, feature: int, exceptions: Mapping[str, Any]) -> Form:
+        """Return the form in which these rows reach a split."""
+        pool = tuple(exceptions.get("columns", ()))
+        if hasattr(self.table, "iloc"):
+            if "apart" in exceptions:
+                return self.own_form(feature)
+            may_widen = WIDENED.key in exceptions["forms"]
+            if may_widen and self.own_form(feature).dtype == "float32":
+                pooled = self.form(pool, False)
+                return pooled if pooled.dtype == "float32" else WIDENED
+        return self.form(pool, "keeps_type" in exceptions)
+
     def _form(self, features: tuple[int, ...], keeps_type: bool) -> Form:
         """Return the form of some features, or of all, once they share an array."""
         table = self.table
@@ -175,7 +186,9 @@ class _Rows:
         return PLAIN
 
     def _own_form(self, feature: int) -> Form:
-        return _form_of_array(column(self.table, self.locate([feature])[0]))
+        values = column(self.table, self.locate([feature])[0])
+        is_nullable_single = values.dtype.name in ("Float32", "float[pyarrow]")
+        return Form("float32") if is_nullable_single else _form_of_array(values)
 
     def _any_missing(self, features: tuple[int, ...]) -> bool:
         table = self.table

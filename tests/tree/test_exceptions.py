@@ -259,3 +259,20 @@ def test_broken_exceptions_in_json_are_refused(broken):
     stored["nodes"][0]["exceptions"] = broken
     with pytest.raises(ValueError, match=r"Node 0.* is not valid"):
         Tree.from_json(json.dumps(stored))
+
+
+@pytest.mark.parametrize(
+    "values", [1.7e9 + 128 * np.arange(13), 1234.5 + np.arange(13)]
+)
+@pytest.mark.parametrize(
+    "later", [[], [pp.StandardScaler()], [SimpleImputer(), pp.MinMaxScaler()]]
+)
+@pytest.mark.parametrize("own", ["float32", "Float32", "float64"])
+def test_a_function_takes_each_pandas_column_in_its_own_type(values, later, own):
+    X = pd.DataFrame({"a": values, "b": 1.0})
+    model = fit(X, pp.FunctionTransformer(np.log1p), *later, y=np.arange(13))
+    tree = Tree.from_json(as_tree(model).to_json())
+    rows = pd.DataFrame({"a": np.linspace(values[0], values[-1], 50_000), "b": 1})
+    for other in ("float32", "Float32", "float64", "int64"):
+        typed = rows.astype({"a": own, "b": other})
+        assert np.array_equal(tree.apply(typed), leaf_ids(model, typed)), other

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_treestab.tree._exceptions import PLAIN, Form, in_form
+from sklearn_treestab.tree._exceptions import PLAIN, WIDENED, Form, in_form
 from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
 from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
 from sklearn_treestab.utils import Array
@@ -60,6 +60,8 @@ class Split:
     keeps_type: bool = False
     #: Whether all arithmetic is done column by column, if the rows are pandas'.
     is_apart: bool = False
+    #: Whether it is first taken apart, and then put into one array with others.
+    widens: bool = False
     #: The named transformers that it has been carried through, last step first.
     trail: list[tuple[str, Any]] = field(default_factory=list)
 
@@ -108,6 +110,7 @@ class Split:
         With ``apart``, it does not do that to a pandas frame.
         """
         self.is_apart = apart and (self.pool is None or self.is_apart)
+        self.widens = apart and not self.is_apart
         self.pool, self.keeps_type = np.arange(width), keeps_type
 
     def leave_out_zeros(self) -> None:
@@ -247,7 +250,8 @@ def _exceptions(
             changes = {"refused": "An indicator of missing values is read otherwise."}
         elif isinstance(variant, Split):
             changes = {k: v for k, v in _routing(variant).items() if v != plain[k]}
-            if form.dtype == "float32" and _same_in_float32(variant.bound, split.bound):
+            is_single = form.dtype == "float32" or form == WIDENED
+            if is_single and _same_in_float32(variant.bound, split.bound):
                 changes.pop("bound", None)
         if changes:
             forms[form.key] = changes
@@ -262,6 +266,8 @@ def _exceptions(
     if split.marks and ("nan" in own or split.marks[0].branch != split.missing):
         own["sentinel_branch"] = split.marks[0].branch
     if forms:
+        if WIDENED in variants:  # its presence says that the form can occur
+            forms.setdefault(WIDENED.key, {})
         own["forms"] = {PLAIN.key: {key: plain[key] for key in sorted(varying)}} | forms
         if split.pool is not None and len(columns := np.unique(split.pool)) < width:
             own["columns"] = columns.tolist()

@@ -14,7 +14,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from sklearn_treestab.tree._exceptions import OTHER_FORMS, PLAIN, Form
+from sklearn_treestab.tree._exceptions import OTHER_FORMS, PLAIN, WIDENED, Form
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._pipeline._encoders import (
     ENCODERS,
@@ -54,17 +54,19 @@ def trace_back(
     """
     splits = _traced(nodes, nodes.splits.tolist(), steps, PLAIN)
     numeric = nodes.splits[[s.branches is None or s.is_flag for s in splits]].tolist()
+    widening = nodes.splits[[s.widens and s.branches is None for s in splits]].tolist()
     variants: dict[Form, dict[int, Split | str]] = {}
     sparse_missing = nodes.sparse_missing
     for form in forms:
         if form.dtype == "integer" and not nodes.exceptions:
             continue  # only a booster's own exceptions tell integers from floats
+        places = widening if form == WIDENED else numeric
         try:
             sparse_missing &= _form_after(steps, form).is_sparse or not form.is_sparse
-            again = _traced(nodes, numeric, steps, form)
-            variants[form] = dict(zip(numeric, again, strict=True))
+            again = _traced(nodes, places, steps, form)
+            variants[form] = dict(zip(places, again, strict=True))
         except UnreadableTreeError as error:
-            variants[form] = dict.fromkeys(numeric, str(error))
+            variants[form] = dict.fromkeys(places, str(error))
         except _NeedsDenseRows:
             continue
     names = _input_names(steps) if steps else (nodes.feature_names, nodes.named)
@@ -124,7 +126,10 @@ def in_ensemble_columns(nodes: Nodes, ensemble: Any, columns: Array | None) -> N
 def _in_one_array(own: Mapping[str, Any]) -> dict[str, Any]:
     """Let all columns decide the form: bagging hands its members parts of one array."""
     kept = {key: own[key] for key in own if key not in ("columns", "apart")}
-    return kept | {"keeps_type": True} if "forms" in own else kept
+    if "forms" in own:
+        forms = {key: one for key, one in own["forms"].items() if key != WIDENED.key}
+        kept |= {"keeps_type": True, "forms": forms}
+    return kept
 
 
 def with_constraints(
@@ -203,9 +208,15 @@ def _form_after(steps: Steps, form: Form) -> Form:
             form = _form_after(active_steps(step.steps), form)
         elif isinstance(step, (ColumnTransformer, FeatureUnion)):
             form = _form_of_stack(step, form)
-        elif not _does_nothing(step) and not isinstance(step, SelectorMixin):
+        elif isinstance(step, SelectorMixin):
+            form = _pooled(form)
+        elif not _does_nothing(step):
             form = _form_of_output(step, form)
     return form
+
+
+def _pooled(form: Form) -> Form:
+    return PLAIN if form == WIDENED else form
 
 
 def _form_of_stack(step: Any, form: Form) -> Form:
@@ -218,7 +229,7 @@ def _form_of_stack(step: Any, form: Form) -> Form:
         ]
     else:
         parts = [one for _, one in step.transformer_list if one != "drop"]
-    forms = [_form_after((("", part),), form) for part in parts]
+    forms = [_pooled(_form_after((("", part),), form)) for part in parts]
     # An indicator's booleans take the type of their neighbours.
     pairs = zip(parts, forms, strict=True)
     dtypes = {
@@ -242,7 +253,7 @@ def _form_of_output(step: Any, form: Form) -> Form:
         return Form("float32" if is_single else "float64", is_sparse)
     if form.dtype == "integer" and not keeps_types(step):
         return form._replace(dtype="float64")
-    return form
+    return form if type(step) is FunctionTransformer else _pooled(form)
 
 
 def _renumber(splits: list[Split], columns: Any) -> None:
