@@ -28,6 +28,7 @@ from sklearn_treestab.utils._dataframes import (
     is_frame,
     is_missing,
     read_column,
+    read_columns,
     take_columns,
     take_rows,
 )
@@ -110,9 +111,10 @@ def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
                 key: own[key] for key in _BY_FORM if key in own
             }
         if "nan" in own:
-            arrays["missing"][node] = _missing_branch(
-                own, rows.missing_kinds(feature), name, node
-            )
+            kinds = rows.missing_kinds(feature)
+            if node in branches and rows.has_none_for_time(feature, branches[node]):
+                kinds = {"none"}
+            arrays["missing"][node] = _missing_branch(own, kinds, name, node)
         if any(map(rows.holds_categories, own.get("uncoded", ()))):
             if rows.holds_categories(feature):
                 raise NoRouteError(
@@ -218,6 +220,23 @@ class _Rows:
             return kinds
         is_number = any(isinstance(value, int) for value in values)
         return {"nan"} if kinds and is_number else set()
+
+    def has_none_for_time(self, feature: int, groups: Sequence[Sequence[Any]]) -> bool:
+        """Say whether a missing time is None, as it is in one array with text.
+
+        In one array with numbers it is NaN, and the categories are then floats.
+        """
+        table = self.table
+        if hasattr(table, "iloc") or not is_frame(table):
+            return False
+        values = read_column(table, self.locate([feature])[0])
+        if isinstance(values, Factor) or values.dtype.kind not in "mM":
+            return False
+        return (
+            bool(np.isnat(values).any())
+            and not any(isinstance(one, float) for group in groups for one in group)
+            and any(isinstance(one, Factor) for one in read_columns(table))
+        )
 
     def _holds_categories(self, feature: int) -> bool:
         with suppress(

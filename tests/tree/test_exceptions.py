@@ -11,8 +11,9 @@ import pytest
 from scipy import sparse
 from sklearn import preprocessing as pp
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import Tree, as_tree
@@ -276,3 +277,29 @@ def test_a_function_takes_each_pandas_column_in_its_own_type(values, later, own)
     for other in ("float32", "Float32", "float64", "int64"):
         typed = rows.astype({"a": own, "b": other})
         assert np.array_equal(tree.apply(typed), leaf_ids(model, typed)), other
+
+
+def test_a_robust_scaler_does_not_centre_sparse_rows():
+    X = 10.0 + CODES[:, np.newaxis]
+    model, rows = fit(X, pp.RobustScaler()), sparse.csr_matrix(X - 12)
+    assert len(set(leaf_ids(model, rows))) > 1
+    assert np.array_equal(as_tree(model).apply(rows), leaf_ids(model, rows))
+
+
+@pytest.mark.parametrize("kind", [pl.Date, pl.Datetime("us"), pl.Datetime("ns")])
+def test_a_missing_polars_time_beside_text_is_none(kind):
+    days = pl.Series([datetime.date(2024, 1, 1 + code) for code in CODES]).cast(kind)
+    X = pl.DataFrame({"text": ["a"] * len(days), "day": days})
+    imputer = SimpleImputer(strategy="most_frequent")
+    model = fit(X, imputer, pp.OneHotEncoder(handle_unknown="ignore"))
+    rows = X.with_columns(days.clone().scatter(0, None).alias("day"))
+    assert leaf_ids(model, rows)[0] != leaf_ids(model, X)[0]
+    assert np.array_equal(as_tree(model).apply(rows), leaf_ids(model, rows))
+
+
+def test_a_scaler_beside_a_selector_widens_polars_floats():
+    X = pl.DataFrame({"a": 1.7e9 + 128 * np.arange(0, 26, 2.0)})
+    union = make_union(VarianceThreshold(), pp.MaxAbsScaler())
+    model = fit(X, union, pp.StandardScaler(), y=np.arange(13))
+    rows = pl.DataFrame({"a": 1.7e9 + 128 * np.arange(26.0)}).cast(pl.Float32)
+    assert np.array_equal(as_tree(model).apply(rows), leaf_ids(model, rows))

@@ -71,7 +71,15 @@ def takes_sparse(step: Any) -> bool:
         preprocessing.PowerTransformer,
         preprocessing.KBinsDiscretizer,
     )
+    if isinstance(step, preprocessing.RobustScaler):
+        return True  # it leaves a sparse matrix uncentred, and does not say so
     return not isinstance(step, dense) and _centre(step) is None
+
+
+def makes_floats(step: Any) -> bool:
+    """Say whether a step is monotone and first casts its input to floats."""
+    as_given = preprocessing.FunctionTransformer, preprocessing.Binarizer
+    return is_monotone(step) and type(step) not in as_given
 
 
 def through_monotone(name: str, step: Any, splits: list[Split], form: Form) -> None:
@@ -90,7 +98,7 @@ def through_monotone(name: str, step: Any, splits: list[Split], form: Form) -> N
             split.marks += [
                 m._replace(is_absence=False) for m in split.marks if m.is_absence
             ]
-        keeps_type = is_function or type(step) is preprocessing.Binarizer
+        keeps_type = not makes_floats(step)
         split.enters(step.n_features_in_, keeps_type=keeps_type, apart=is_function)
     if form == WIDENED and not is_function:
         form = PLAIN
@@ -119,7 +127,7 @@ def _forward_map(step: Any, form: Form) -> Forward:
 def _scaled(step: Any, is_sparse: bool, x: Array, columns: Array) -> Array:
     """Do a scaler's arithmetic, which is faster than calling it."""
     x, limits = x.copy(), (-1.0, 1.0)
-    if (centre := _centre(step)) is not None:
+    if (centre := _centre(step)) is not None and not is_sparse:
         x -= centre[columns]
     if isinstance(step, preprocessing.MinMaxScaler):
         x, limits = x * step.scale_[columns] + step.min_[columns], step.feature_range

@@ -26,6 +26,7 @@ from sklearn_treestab.tree._pipeline._encoders import (
 from sklearn_treestab.tree._pipeline._monotone import (
     carry_back,
     is_monotone,
+    makes_floats,
     takes_sparse,
     through_monotone,
 )
@@ -275,6 +276,8 @@ def _through_parts(
         [inputs for _, one, inputs, outputs in parts if outputs and _passes_type(one)]
         or [np.arange(step.n_features_in_)]
     )
+    # A selector keeps a polars frame's float32, which a scaler beside it then widens.
+    has_scaler = any(makes_floats(one) for _, one, _, made in parts if made)
     for (part, transformer, inputs, outputs), group in zip(parts, groups, strict=True):
         if not group:
             continue
@@ -295,6 +298,8 @@ def _through_parts(
         _renumber(group, inputs)
         for split, pool in zip(group, pools, strict=True):
             split.pool = pool if split.pool is None else inputs[split.pool]
+            if has_scaler and isinstance(transformer, SelectorMixin):
+                split.pool, split.keeps_type = stacked, False
 
 
 def _passes_type(step: Any) -> bool:
