@@ -271,6 +271,7 @@ REFUSALS = (
     "two numbers stand for",
     "None from NaN",
     "An indicator of",
+    "has missing dates or durations",
 )
 
 
