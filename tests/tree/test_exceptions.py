@@ -279,6 +279,14 @@ def test_a_function_takes_each_pandas_column_in_its_own_type(values, later, own)
         assert np.array_equal(tree.apply(typed), leaf_ids(model, typed)), other
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2749, 3680, 3927, 3942, 7232, 7383])
+def test_generated_models_whose_last_bit_or_marker_decides(seed):
+    from tests.tree.generated import check
+
+    assert set(check(seed, n_tables=16)) == {"right"}
+
+
 def test_a_robust_scaler_does_not_centre_sparse_rows():
     X = 10.0 + CODES[:, np.newaxis]
     model, rows = fit(X, pp.RobustScaler()), sparse.csr_matrix(X - 12)

@@ -139,15 +139,29 @@ def through_imputer(name: str, step: Any, splits: list[Split], form: Form) -> No
             split.column = flagged[split.column - len(kept)]
             filled = _through_flag(step, split)
         else:
-            split.column = kept[split.column]
+            output, split.column = split.column, kept[split.column]
             if isinstance(step, SimpleImputer):
-                fill = step.statistics_[split.column]
-                is_rounded = form.dtype == "float32" and isinstance(fill, float)
-                filled = split.branch_of(np.float32(fill) if is_rounded else fill)
+                filled = _branch_of_fill(step, split, output, form)
         _send_marker(name, step, split, filled, form)
         if not keeps_types(step):
             split.none, split.expects_none = split.missing, False
         split.enters(step.n_features_in_, keeps_type=keeps_types(step))
+
+
+def _branch_of_fill(step: Any, split: Split, output: int, form: Form) -> int:
+    """Return where an imputer's value goes, in the precision in which it is written."""
+    fill = step.statistics_[split.column]
+    if not isinstance(fill, float):
+        return split.branch_of(fill)
+    if form.dtype == "float32":
+        return split.branch_of(np.float32(fill))
+    marker = plain(step.missing_values)
+    is_close = split.branch_of(_single(fill)) != split.branch_of(fill)
+    if is_close and split.branches is None and isinstance(marker, (int, float)):
+        # Some versions round to the type of the fitted rows, whatever these rows have.
+        probe = np.full((1, step.n_features_in_), float(marker))
+        fill = float(plain_copy(step).transform(probe)[0, output])
+    return split.branch_of(fill)
 
 
 def _through_flag(step: Any, split: Split) -> int:

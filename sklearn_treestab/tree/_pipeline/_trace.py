@@ -283,11 +283,12 @@ def _through_parts(
             continue
         made = _form_after(((part, transformer),), form)
         pools = [None if split.pool is None else stacked for split in group]
-        for split in group:
+        for split, pool in zip(group, pools, strict=True):
             split.column, split.pool = split.column - outputs.start, None
             if makes_sparse and not made.is_sparse:
                 split.leave_out_zeros()
             if part in (step.transformer_weights or {}):
+                split.pool, split.is_apart = pool, False
                 split.enters(len(inputs), keeps_type=False, apart=True)
         factor = (step.transformer_weights or {}).get(part)
         if factor is not None:
