@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -49,16 +50,23 @@ class Form(NamedTuple):
         """The form's name in a split's exceptions."""
         return f"sparse {self.dtype}" if self.is_sparse else self.dtype
 
+    @property
+    def is_single(self) -> bool:
+        """Whether the numbers are float32 at this point."""
+        return self.dtype in ("float32", "widened")
+
+    def pooled(self) -> Form:
+        """Return the form once a step has put the columns into one array."""
+        return PLAIN if self == WIDENED else self
+
 
 #: The form that a tree's own arrays describe unless it was read with rows.
 PLAIN = Form()
 #: A float32 column of a pandas frame. Functions take it alone and so in float32, and
 #: the first step that puts it beside wider columns makes it float64.
 WIDENED = Form("widened")
-OTHER_FORMS = (
-    *(Form("float32"), WIDENED, Form("integer")),
-    *(Form("float64", True), Form("float32", True)),
-)
+_NARROW, _INTEGER = (Form("float32"), WIDENED), Form("integer")
+OTHER_FORMS = (*_NARROW, _INTEGER, Form("float64", True), Form("float32", True))
 
 
 class NoRouteError(ValueError):
@@ -83,7 +91,7 @@ def forms_within(X: Any) -> tuple[Form, ...]:
     is_narrow = types is None or any(
         re.search("16|32|8", str(one)) for one in set(types)
     )
-    return OTHER_FORMS[:3] if is_narrow else OTHER_FORMS[2:3]
+    return (*_NARROW, _INTEGER) if is_narrow else (_INTEGER,)
 
 
 def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
@@ -112,8 +120,12 @@ def for_rows(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
             }
         if "nan" in own:
             kinds = rows.missing_kinds(feature)
-            if node in branches and rows.has_none_for_time(feature, branches[node]):
-                kinds = {"none"}
+            # In one array with text, a missing time is None. In one with numbers it is
+            # NaN, and the categories are then floats.
+            if node in branches and rows.lacks_times_beside_text(feature):
+                categories = chain.from_iterable(branches[node])
+                if not any(isinstance(one, float) for one in categories):
+                    kinds = {"none"}
             arrays["missing"][node] = _missing_branch(own, kinds, name, node)
         if any(map(rows.holds_categories, own.get("uncoded", ()))):
             if rows.holds_categories(feature):
@@ -159,6 +171,7 @@ class _Rows:
         self.form, self.own_form = cache(self._form), cache(self._own_form)
         self.missing_kinds = cache(self._missing_kinds)
         self.holds_categories = cache(self._holds_categories)
+        self.lacks_times_beside_text = cache(self._lacks_times_beside_text)
 
     def form_at(self, feature: int, exceptions: Mapping[str, Any]) -> Form:
         """Return the form in which these rows reach a split."""
@@ -221,21 +234,16 @@ class _Rows:
         is_number = any(isinstance(value, int) for value in values)
         return {"nan"} if kinds and is_number else set()
 
-    def has_none_for_time(self, feature: int, groups: Sequence[Sequence[Any]]) -> bool:
-        """Say whether a missing time is None, as it is in one array with text.
-
-        In one array with numbers it is NaN, and the categories are then floats.
-        """
+    def _lacks_times_beside_text(self, feature: int) -> bool:
+        """Say whether a polars or Arrow table has text, and missing times here."""
         table = self.table
         if hasattr(table, "iloc") or not is_frame(table):
             return False
         values = read_column(table, self.locate([feature])[0])
         if isinstance(values, Factor) or values.dtype.kind not in "mM":
             return False
-        return (
-            bool(np.isnat(values).any())
-            and not any(isinstance(one, float) for group in groups for one in group)
-            and any(isinstance(one, Factor) for one in read_columns(table))
+        return bool(np.isnat(values).any()) and any(
+            isinstance(one, Factor) for one in read_columns(table)
         )
 
     def _holds_categories(self, feature: int) -> bool:

@@ -337,10 +337,7 @@ class _Page:
             return ""
         places = path_conditions(self.trees[0], [change["old"] for change in changes])
         rows, loss = [], self.versions.mean_losses()[0] if self.has_y else math.nan
-        old, counted = self.trees[0], self.versions.weights > 0
-        reaching = old.subtree_sums(
-            np.bincount(self.sides[0].leaves, counted, len(old))
-        )
+        reaching = self.versions.rows_at(self.versions.before)
         for count, (change, where) in enumerate(zip(changes, places, strict=True), 1):
             kind, there = change["kind"], round(reaching[change["old"]])
             reached = escape(f"{change['n_rows']:,} ({percent(change['share'])})")

@@ -108,10 +108,15 @@ class Versions:
         """Return a version's tree with what the rows given show in each node."""
         return with_observed(version.nodes, version.leaves, self.y, self.weights)
 
-    def was_fitted_on_rows(self, version: Version) -> bool:
-        """Say whether a tree records just as many rows in each leaf as it gets here."""
+    def rows_at(self, version: Version) -> Array:
+        """Count the rows given that reach each node of a version."""
         nodes = version.nodes
         counts = np.bincount(version.leaves, self.weights > 0, len(nodes))
+        return nodes.subtree_sums(counts)
+
+    def was_fitted_on_rows(self, version: Version) -> bool:
+        """Say whether a tree records just as many rows in each leaf as it gets here."""
+        nodes, counts = version.nodes, self.rows_at(version)
         recorded = nodes.weight if nodes.n_rows is None else nodes.n_rows
         return np.array_equal(counts[nodes.leaves], recorded[nodes.leaves])
 

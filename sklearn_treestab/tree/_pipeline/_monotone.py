@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn import config_context, preprocessing
 
-from sklearn_treestab.tree._exceptions import PLAIN, WIDENED, Form
+from sklearn_treestab.tree._exceptions import PLAIN, Form
 from sklearn_treestab.tree._nodes import float32_bounds
 from sklearn_treestab.tree._pipeline._rewrite import Mark, Split, untraceable
 from sklearn_treestab.utils import Array
@@ -100,8 +100,8 @@ def through_monotone(name: str, step: Any, splits: list[Split], form: Form) -> N
             ]
         keeps_type = not makes_floats(step)
         split.enters(step.n_features_in_, keeps_type=keeps_type, apart=is_function)
-    if form == WIDENED and not is_function:
-        form = PLAIN
+    if not is_function:
+        form = form.pooled()
     carry_back(name, step, _forward_map(step, form), splits, form)
     for split in splits:
         split.none, split.expects_none = split.missing, False  # None becomes NaN
@@ -170,7 +170,7 @@ def carry_back(
     asked = [_limits(split, blurred=form == PLAIN) for split in splits]
     columns = np.repeat([split.column for split in splits], [len(one) for one in asked])
     limits = np.array([limit for one in asked for limit in one])
-    dtype = "float32" if form.dtype == "float32" or form == WIDENED else "float64"
+    dtype = "float32" if form.is_single else "float64"
     found, finite = limits.copy(), np.isfinite(limits)
     if finite.any():
         width = getattr(step, "n_features_in_", 1)

@@ -250,8 +250,7 @@ def _exceptions(
             changes = {"refused": "An indicator of missing values is read otherwise."}
         elif isinstance(variant, Split):
             changes = {k: v for k, v in _routing(variant).items() if v != plain[k]}
-            is_single = form.dtype == "float32" or form == WIDENED
-            if is_single and _same_in_float32(variant.bound, split.bound):
+            if form.is_single and _same_in_float32(variant.bound, split.bound):
                 changes.pop("bound", None)
         if changes:
             forms[form.key] = changes

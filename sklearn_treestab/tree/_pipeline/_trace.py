@@ -61,6 +61,8 @@ def trace_back(
     for form in forms:
         if form.dtype == "integer" and not nodes.exceptions:
             continue  # only a booster's own exceptions tell integers from floats
+        if form == WIDENED and not widening:
+            continue
         places = widening if form == WIDENED else numeric
         try:
             sparse_missing &= _form_after(steps, form).is_sparse or not form.is_sparse
@@ -210,14 +212,10 @@ def _form_after(steps: Steps, form: Form) -> Form:
         elif isinstance(step, (ColumnTransformer, FeatureUnion)):
             form = _form_of_stack(step, form)
         elif isinstance(step, SelectorMixin):
-            form = _pooled(form)
+            form = form.pooled()
         elif not _does_nothing(step):
             form = _form_of_output(step, form)
     return form
-
-
-def _pooled(form: Form) -> Form:
-    return PLAIN if form == WIDENED else form
 
 
 def _form_of_stack(step: Any, form: Form) -> Form:
@@ -230,7 +228,7 @@ def _form_of_stack(step: Any, form: Form) -> Form:
         ]
     else:
         parts = [one for _, one in step.transformer_list if one != "drop"]
-    forms = [_pooled(_form_after((("", part),), form)) for part in parts]
+    forms = [_form_after((("", part),), form).pooled() for part in parts]
     # An indicator's booleans take the type of their neighbours.
     pairs = zip(parts, forms, strict=True)
     dtypes = {
@@ -254,7 +252,7 @@ def _form_of_output(step: Any, form: Form) -> Form:
         return Form("float32" if is_single else "float64", is_sparse)
     if form.dtype == "integer" and not keeps_types(step):
         return form._replace(dtype="float64")
-    return form if type(step) is FunctionTransformer else _pooled(form)
+    return form if type(step) is FunctionTransformer else form.pooled()
 
 
 def _renumber(splits: list[Split], columns: Any) -> None:
@@ -277,7 +275,7 @@ def _through_parts(
         or [np.arange(step.n_features_in_)]
     )
     # A selector keeps a polars frame's float32, which a scaler beside it then widens.
-    has_scaler = any(makes_floats(one) for _, one, _, made in parts if made)
+    has_scaler = any(makes_floats(one) for _, one, _, outputs in parts if outputs)
     for (part, transformer, inputs, outputs), group in zip(parts, groups, strict=True):
         if not group:
             continue
