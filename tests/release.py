@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import sklearn
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV, RepeatedStratifiedKFold
@@ -21,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import sklearn_treestab as ts
-from sklearn_treestab import inspection, learners, metrics, model_selection
+from sklearn_treestab import display, inspection, learners, metrics, model_selection
 
 STORED = Path(__file__).parent / "stored"
 SKLEARN = ".".join(sklearn.__version__.split(".")[:2])
@@ -36,6 +37,7 @@ TARGET = 3.0 * (X[:, 0] > 5) + 2.0 * (X[:, 1] > 3) + _rng.randint(5, size=120) /
 Y = np.array(["low", "middle", "high"])[np.digitize(TARGET, [2.9, 5.4])]
 WEIGHTS = 1.0 + _rng.randint(3, size=120)
 WITH_MISSING = np.where(_rng.rand(120, 3) < 0.1, np.nan, X)
+GRID = (np.arange(121)[:, None] + 3) / 10
 MIXED = WITH_MISSING.astype(object)
 MIXED[:, 0] = np.array(["a", "b", "c", "d"])[(X[:, 0] // 2.5).astype(int)]
 
@@ -113,7 +115,45 @@ def fit_objects():
         "curve": metrics.perturbation_curve(Y, n_copies=2),
     }
     objects["report"] = ts.stability_report(objects["evaluation"], title="Stored")
-    return objects
+    return objects | fit_retraining_objects(pipeline, forest)
+
+
+def fit_retraining_objects(pipeline, forest):
+    """Fit what users store since 0.2.0."""
+    old, new = slice(60), slice(60, None)
+    first = cart().fit(X[old], Y[old])
+    anchored = ts.AnchoredTreeClassifier(first).fit(X[new], Y[new])
+    before = clone(pipeline).fit(WITH_MISSING[old], TARGET[old])
+    small = {"max_leaf_nodes": 4, "n_synthetic": 200, "random_state": 0}
+    test = inspection.change_test(
+        first, X[old], Y[old], X[new], Y[new], n_permutations=19
+    )
+    return {
+        "anchored": anchored,
+        "anchored twice": ts.AnchoredTreeClassifier(anchored).fit(X, Y),
+        "anchored pipeline": ts.AnchoredTreeRegressor(before).fit(
+            WITH_MISSING[new], TARGET[new]
+        ),
+        "distilled": learners.DistilledTreeClassifier(**small).fit(X, Y),
+        "distilled regressor": learners.DistilledTreeRegressor(**small).fit(X, TARGET),
+        "scaled tree": ts.as_tree(scaled_model()),
+        "change test": test,
+        "change report": display.change_report(
+            first, anchored, X[new], Y[new], test=test, title="Stored"
+        ),
+        "drivers": inspection.importance_stability(
+            ts.StabilityCV(forest, n_repeats=3).fit(X, Y)
+        ),
+        "evaluation at full size": ts.StabilityCV(
+            cart(), n_repeats=3, full_size=True
+        ).fit(X, Y),
+    }
+
+
+def scaled_model():
+    """A model that sends some of ``GRID`` another way in float32."""
+    tree = DecisionTreeRegressor(random_state=0)
+    return make_pipeline(StandardScaler(), tree).fit(GRID[::2], np.arange(61))
 
 
 def evaluation_answers(evaluation):
@@ -169,6 +209,21 @@ def answers_of(name, thing):
         edited = thing.apply(cart(2).fit(X[:50], Y[:50])).predict(X)
         fields = "distance", "edits", "changed_rows", "rule_changes"
         return {field: getattr(thing, field) for field in fields} | {"edited": edited}
+    if name.startswith(("anchored", "distilled")):
+        rows = WITH_MISSING if "pipeline" in name else X
+        answers = {"predict": thing.predict(rows), "apply": thing.apply(rows)}
+        if name.startswith("distilled"):
+            return answers | {"fidelity": thing.fidelity(rows)}
+        return answers | {"changes": thing.changes_, "old": thing.previous_.apply(rows)}
+    if name == "scaled tree":
+        return {kind: thing.apply(GRID.astype(kind)) for kind in ("float32", "float64")}
+    if name == "change test":
+        assert str(thing)
+        fields = "pvalue", "inputs_pvalue", "outcome_changed"
+        return {field: getattr(thing, field) for field in fields}
+    if name == "drivers":
+        assert str(thing)
+        return {"features": thing.features}
     if name == "curve":
         return {"mean": thing.mean, "ratio": thing.equivalent_ratio(0.3)}
     return {"titled": "<h1>Stored</h1>" in thing.to_html()}

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import lzma
 from datetime import date
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from sklearn.tree import DecisionTreeClassifier
 
 from sklearn_treestab import Tree, as_tree, tree_edit_distance
+from tests import stored_trees
 from tests.trees import chain, cut, grid, leaf, specs
 
 #: Never edit this file: users have stored trees like it.
@@ -168,3 +170,13 @@ def test_damaged_input_gives_a_value_error_or_a_sound_tree(form, spec, data):
 
 
 ROWS = grid()[::17]
+
+
+@pytest.mark.parametrize("name", stored_trees.cases())
+def test_trees_stored_by_0_2_0_answer_as_they_did(name):
+    path = Path(__file__).parents[1] / "stored" / "0.2.0" / "trees.json.xz"
+    then = json.loads(lzma.decompress(path.read_bytes()))[name]
+    tree, tables = Tree.from_json(then["json"]), stored_trees.cases()[name][2]
+    for twin in (tree, Tree.from_json(tree.to_json())):
+        assert [stored_trees.answers(twin, X) for X in tables] == then["answers"]
+        assert len(twin.rules()) == len(then["rules"])
