@@ -11,7 +11,8 @@ import numpy as np
 from sklearn_treestab.display._plot._canvas import columns_of
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._significance._verdicts import ALPHA, Trial
-from sklearn_treestab.tree._export import format_prediction, phrase_split, write_rates
+from sklearn_treestab.tree._export._rate_text import write_rates
+from sklearn_treestab.tree._export._rules import format_prediction, phrase_split
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import percent, plural

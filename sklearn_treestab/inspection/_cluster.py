@@ -19,8 +19,8 @@ from sklearn_treestab.metrics._pairwise import read_models, square_matrix, views
 from sklearn_treestab.metrics._registry import Measure, get_measure
 from sklearn_treestab.model_selection import StabilityCV
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._validation import check_count, check_number
 

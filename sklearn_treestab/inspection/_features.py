@@ -13,8 +13,8 @@ from sklearn_treestab.inspection._splits import (
     MIN_SIMILARITY,
     Recurrence,
 )
+from sklearn_treestab.metrics._feature_usage import share_met
 from sklearn_treestab.tree._nodes import LEAF, Nodes
-from sklearn_treestab.tree._usage import share_met
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._text import in_order, objects

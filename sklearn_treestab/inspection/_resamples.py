@@ -13,8 +13,8 @@ from sklearn_treestab.metrics._registry import needs_of
 from sklearn_treestab.model_selection import StabilityCV
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import locate_columns
-from sklearn_treestab.tree._unwrap import require_fitted
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._wrappers import require_fitted
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     as_table,

@@ -9,7 +9,7 @@ import numpy as np
 
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.metrics._contingency import majority
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import align, check_ids, encode
 from sklearn_treestab.utils._validation import check_flag, n_rows

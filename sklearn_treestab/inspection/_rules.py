@@ -12,9 +12,9 @@ from sklearn_treestab.inspection._splits import MIN_ROWS, rows_of_full_tree, wor
 from sklearn_treestab.metrics._contingency import cells
 from sklearn_treestab.model_selection._resampling import Data
 from sklearn_treestab.preprocessing._leaves import Catalogue, _leaves_alone
-from sklearn_treestab.tree._export import path_conditions
+from sklearn_treestab.tree._export._rules import path_conditions
 from sklearn_treestab.tree._rates import encode_target, leaf_intervals, with_observed
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import in_order, objects

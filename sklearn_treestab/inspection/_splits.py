@@ -31,15 +31,10 @@ import numpy as np
 
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.model_selection._resampling import Data
-from sklearn_treestab.tree._export import (
-    Worded,
-    path_conditions,
-    split_text,
-    with_rounded,
-    worded_for,
-)
+from sklearn_treestab.tree._export._rules import path_conditions, split_text
+from sklearn_treestab.tree._export._wording import Worded, with_rounded, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes, join_ranges
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import in_order, objects
 from sklearn_treestab.utils._validation import check_count, check_flag, check_number

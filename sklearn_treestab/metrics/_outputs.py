@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from sklearn_treestab.metrics._contingency import Overlaps, Partitions
+from sklearn_treestab.metrics._feature_usage import share_met
+from sklearn_treestab.metrics._forest_outputs import ForestOutputs, is_plain_forest
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._forests import ForestOutputs, is_plain_forest
-from sklearn_treestab.tree._usage import share_met
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import align, check_ids, encode
 from sklearn_treestab.utils._validation import n_rows

@@ -20,8 +20,8 @@ from sklearn_treestab.metrics._registry import (
 from sklearn_treestab.metrics._structure._edit_distance import RangeLike, nodes_of
 from sklearn_treestab.metrics._structure._options import MAX_WORK, changed_options
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._readers import find_reader
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._libraries import find_reader
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import check_ids, encode, id_array
 from sklearn_treestab.utils._validation import (

@@ -21,7 +21,7 @@ from sklearn_treestab.metrics._structure._edit_distance import (
 from sklearn_treestab.metrics._structure._options import Options
 from sklearn_treestab.metrics._structure._path_distance import path_distance
 from sklearn_treestab.metrics._structure._split_similarity import split_similarity
-from sklearn_treestab.tree._views import Traits
+from sklearn_treestab.tree._read._model import Traits
 from sklearn_treestab.utils import Array
 
 

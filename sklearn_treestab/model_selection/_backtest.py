@@ -27,8 +27,8 @@ from sklearn_treestab.model_selection._refit import (
 from sklearn_treestab.model_selection._scorer import accepts_weights, check_one_scoring
 from sklearn_treestab.tree import as_tree
 from sklearn_treestab.tree._nodes import LEAF, Nodes
-from sklearn_treestab.tree._unwrap import unwrap
-from sklearn_treestab.tree._views import ModelView, traits_of
+from sklearn_treestab.tree._read._model import ModelView, traits_of
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import fit_clone

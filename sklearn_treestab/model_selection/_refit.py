@@ -23,10 +23,10 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_treestab.model_selection._split import can_stratify, stratified_draws
-from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS
-from sklearn_treestab.tree._readers._protocol import is_from
-from sklearn_treestab.tree._unwrap import is_search, unwrap
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS
+from sklearn_treestab.tree._read._libraries._protocol import is_from
+from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._wrappers import is_search, unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
 from sklearn_treestab.utils._estimators import fit_clone, routing_enabled

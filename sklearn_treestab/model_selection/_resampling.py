@@ -18,7 +18,7 @@ from sklearn_treestab.metrics._outputs import (
     read_outputs,
 )
 from sklearn_treestab.metrics._registry import Measure, get_measure, needs_of
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import score_name

@@ -28,8 +28,8 @@ from sklearn_treestab.model_selection._refit import (
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
 from sklearn_treestab.model_selection._search_warnings import watch_caller
 from sklearn_treestab.tree import as_tree
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils._estimators import routing_enabled
 from sklearn_treestab.utils._validation import (
     check_count,

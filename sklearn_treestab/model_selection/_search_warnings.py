@@ -19,9 +19,9 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from sklearn_treestab.metrics._outputs import ModelOutputs, ModelSet
 from sklearn_treestab.metrics._registry import get_measure
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
-from sklearn_treestab.tree._unwrap import is_search
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._wrappers import is_search
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import routing_enabled
 from sklearn_treestab.utils._labels import encode

@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
 from sklearn_treestab.model_selection._scorer import StabilityScorer, marks_constant
 from sklearn_treestab.model_selection._search_warnings import watch_caller
-from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import number, plural, text_table, wrap
 from sklearn_treestab.utils._validation import check_number

@@ -25,7 +25,7 @@ from sklearn_treestab.model_selection._split import (
 )
 from sklearn_treestab.model_selection._summary import perturbation, summary_text
 from sklearn_treestab.model_selection._validation import plan_run, refit
-from sklearn_treestab.tree._views import traits_of
+from sklearn_treestab.tree._read._model import traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._labels import check_ids, encode

@@ -14,8 +14,8 @@ from sklearn_treestab.metrics._contingency import is_trivial
 from sklearn_treestab.metrics._registry import get_measure
 from sklearn_treestab.model_selection._resampling import SUMMARY_COLUMNS, Run
 from sklearn_treestab.model_selection._split import HALVES
-from sklearn_treestab.tree._unwrap import unwrap
-from sklearn_treestab.tree._views import traits_of
+from sklearn_treestab.tree._read._model import traits_of
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._statistics import MIN_UNITS

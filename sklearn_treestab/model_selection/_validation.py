@@ -41,11 +41,11 @@ from sklearn_treestab.model_selection._resampling import (
     check_splits,
 )
 from sklearn_treestab.model_selection._split import count_repeats, describe_splitter
-from sklearn_treestab.tree._readers._protocol import (
+from sklearn_treestab.tree._read._libraries._protocol import (
     MisreadTreeError,
     UnreadableTreeError,
 )
-from sklearn_treestab.tree._views import ModelView, traits_of
+from sklearn_treestab.tree._read._model import ModelView, traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import (

@@ -9,21 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.tree._conditions import Style
-from sklearn_treestab.tree._export import (
-    Rows,
-    Worded,
-    path_parts,
-    rate_columns,
-    worded_for,
-)
+from sklearn_treestab.tree._export._conditions import Style
+from sklearn_treestab.tree._export._rate_text import rate_columns
+from sklearn_treestab.tree._export._rules import path_parts
+from sklearn_treestab.tree._export._wording import Rows, Worded, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes, find_ids, make_nodes
 from sklearn_treestab.tree._rates import encode_target, with_observed
-from sklearn_treestab.tree._readers._protocol import (
+from sklearn_treestab.tree._read._libraries._protocol import (
     MisreadTreeError,
     UnreadableTreeError,
 )
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, default_names
 from sklearn_treestab.utils._text import objects

@@ -8,13 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.tree._export import (
-    leaf_notes,
-    outline,
-    rule_texts,
-    with_rounded,
-    worded_for,
-)
+from sklearn_treestab.tree._export._rate_text import leaf_notes
+from sklearn_treestab.tree._export._rules import outline, rule_texts
+from sklearn_treestab.tree._export._wording import with_rounded, worded_for
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import route, walk
 from sklearn_treestab.tree._serialize._json import read_json, write_json

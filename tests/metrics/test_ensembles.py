@@ -26,7 +26,7 @@ from sklearn.tree import DecisionTreeClassifier
 from sklearn_treestab import make_stability_scorer, pairwise_stability
 from sklearn_treestab.metrics import _ensembles, _outputs
 from sklearn_treestab.tree import leaf_ids
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 
 MEASURES = "proximity_agreement", "adjusted_proximity"
 X, Y = make_classification(600, 6, n_informative=4, n_classes=3, random_state=0)

@@ -22,7 +22,8 @@ from sklearn_treestab import RegionEncoder, StabilityCV, Tree, as_tree, tree_dif
 from sklearn_treestab.inspection import rule_stability, split_stability
 from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
 from sklearn_treestab.tree import as_trees, leaf_ids
-from sklearn_treestab.tree._export import phrase_split, worded_for
+from sklearn_treestab.tree._export._rules import phrase_split
+from sklearn_treestab.tree._export._wording import worded_for
 from tests.rule_language import conditions_of, leaves_of_outline, selects
 from tests.trees import cut, leaf
 

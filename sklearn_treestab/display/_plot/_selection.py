@@ -24,7 +24,7 @@ from sklearn_treestab.model_selection._selection import (
     split_scores,
     standard_errors,
 )
-from sklearn_treestab.tree._unwrap import require_fitted
+from sklearn_treestab.tree._read._wrappers import require_fitted
 from sklearn_treestab.utils._validation import ParameterError
 
 

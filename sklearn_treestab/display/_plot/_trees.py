@@ -41,7 +41,7 @@ from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._rules import rule_table
 from sklearn_treestab.inspection._splits import MIN_ROWS, MIN_SIMILARITY, Recurrence
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._export import rate_texts
+from sklearn_treestab.tree._export._rate_text import rate_texts
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils._validation import check_count
 

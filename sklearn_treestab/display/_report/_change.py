@@ -47,17 +47,19 @@ from sklearn_treestab.inspection._change._versions import (
 )
 from sklearn_treestab.metrics import adjusted_region_score
 from sklearn_treestab.tree import as_tree
-from sklearn_treestab.tree._export import (
-    format_prediction,
-    path_conditions,
+from sklearn_treestab.tree._export._rate_text import (
     rate_texts,
     rated_classes,
     share_text,
-    split_text,
-    worded_for,
 )
+from sklearn_treestab.tree._export._rules import (
+    format_prediction,
+    path_conditions,
+    split_text,
+)
+from sklearn_treestab.tree._export._wording import worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes
-from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils._text import (
     in_order,
     number,

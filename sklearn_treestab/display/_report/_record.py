@@ -25,7 +25,7 @@ from sklearn_treestab.model_selection import MostStableWithin
 from sklearn_treestab.model_selection._scorer import marks_constant
 from sklearn_treestab.model_selection._selection import settings_of, split_scores
 from sklearn_treestab.tree import Tree, as_tree
-from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
 from sklearn_treestab.utils._estimators import score_name

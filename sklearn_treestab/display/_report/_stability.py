@@ -62,10 +62,10 @@ from sklearn_treestab.model_selection._summary import (
     possible_interval,
     silent_measures,
 )
-from sklearn_treestab.tree._export import class_text, share_text, write_rates
+from sklearn_treestab.tree._export._rate_text import class_text, share_text, write_rates
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
-from sklearn_treestab.tree._unwrap import is_search
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._wrappers import is_search
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import (
     format_number,

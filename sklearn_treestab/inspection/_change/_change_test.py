@@ -35,9 +35,9 @@ from sklearn_treestab.model_selection._refit import (
 )
 from sklearn_treestab.preprocessing._leaves import Catalogue
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._export import share_text
-from sklearn_treestab.tree._unwrap import unwrap
-from sklearn_treestab.tree._views import ModelView, traits_of
+from sklearn_treestab.tree._export._rate_text import share_text
+from sklearn_treestab.tree._read._model import ModelView, traits_of
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import fit_clone

@@ -19,7 +19,7 @@ from sklearn.metrics import get_scorer
 
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_observed
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._labels import align, check_ids, encode
 from sklearn_treestab.utils._statistics import DECIMALS

@@ -17,7 +17,8 @@ from sklearn_treestab.inspection._diff._script import (
     Side,
     kind_in_words,
 )
-from sklearn_treestab.tree._export import class_text, indent, share_text
+from sklearn_treestab.tree._export._rate_text import class_text, share_text
+from sklearn_treestab.tree._export._rules import indent
 from sklearn_treestab.tree._nodes import LEAF
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import format_number, plural

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.inspection._diff._script import UNMAPPED, Script
-from sklearn_treestab.tree._export import path_conditions, rated_classes
+from sklearn_treestab.tree._export._rate_text import rated_classes
+from sklearn_treestab.tree._export._rules import path_conditions
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import in_order, objects

@@ -11,12 +11,14 @@ import numpy as np
 from sklearn_treestab.metrics._structure._edit_distance import align_two
 from sklearn_treestab.metrics._structure._shapes import Shape, walk
 from sklearn_treestab.metrics._structure._tree_set import TreeSet
-from sklearn_treestab.tree._export import (
-    Rows,
-    Worded,
+from sklearn_treestab.tree._export._rules import (
     format_prediction,
     join_split,
     phrase_split,
+)
+from sklearn_treestab.tree._export._wording import (
+    Rows,
+    Worded,
     with_rounded,
     worded_for,
 )

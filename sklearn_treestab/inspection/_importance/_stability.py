@@ -17,9 +17,9 @@ from sklearn_treestab.inspection._importance._permutation import (
 )
 from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
 from sklearn_treestab.tree._nodes import LEAF, make_nodes
-from sklearn_treestab.tree._pipeline._trace import trace_back
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._pipeline._trace import trace_back
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,

@@ -19,10 +19,11 @@ from sklearn_treestab.inspection._significance._permutation import (
     threshold_pvalue,
 )
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._export import checked_on, split_text, worded_for
+from sklearn_treestab.tree._export._rules import split_text
+from sklearn_treestab.tree._export._wording import checked_on, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_encoded_target
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._labels import check_ids, encode

@@ -32,7 +32,7 @@ from sklearn_treestab.learners._anchored._rows import Rows
 from sklearn_treestab.learners._base import TreeClassifier, TreeEstimator, TreeRegressor
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._validation import check_limit, check_number
 

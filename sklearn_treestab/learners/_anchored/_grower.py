@@ -30,9 +30,9 @@ from sklearn_treestab.learners._training import (
     holds_categories,
 )
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
-from sklearn_treestab.tree._pipeline._trace import trace_back
-from sklearn_treestab.tree._unwrap import Unwrapped, unwrap
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._pipeline._trace import trace_back
+from sklearn_treestab.tree._read._wrappers import Unwrapped, unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     read_column,

@@ -12,9 +12,10 @@ import numpy as np
 
 from sklearn_treestab.learners._anchored._rows import Rows
 from sklearn_treestab.tree._exceptions import NoRouteError, for_rows
-from sklearn_treestab.tree._export import split_text, worded_for
+from sklearn_treestab.tree._export._rules import split_text
+from sklearn_treestab.tree._export._wording import worded_for
 from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._validation import ParameterError
 

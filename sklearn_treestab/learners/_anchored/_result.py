@@ -20,7 +20,11 @@ from sklearn_treestab.learners._anchored._choice import (
 from sklearn_treestab.learners._anchored._grower import Grower
 from sklearn_treestab.learners._anchored._outputs import Outputs, make_monotone
 from sklearn_treestab.learners._anchored._rows import Routed, Target
-from sklearn_treestab.tree._export import format_prediction, path_conditions, split_text
+from sklearn_treestab.tree._export._rules import (
+    format_prediction,
+    path_conditions,
+    split_text,
+)
 from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._rates import with_encoded_target

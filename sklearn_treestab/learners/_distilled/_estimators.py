@@ -36,10 +36,13 @@ from sklearn_treestab.learners._training import (
     holds_categories,
 )
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS, with_decisions
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._rates import with_encoded_target
-from sklearn_treestab.tree._unwrap import unwrap
+from sklearn_treestab.tree._read._decision_threshold import (
+    THRESHOLD_WRAPPERS,
+    with_decisions,
+)
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain, read_columns, take_rows
 from sklearn_treestab.utils._validation import (

@@ -13,8 +13,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS
-from sklearn_treestab.tree._unwrap import is_search, require_fitted
+from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS
+from sklearn_treestab.tree._read._wrappers import is_search, require_fitted
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import fit_clone
 

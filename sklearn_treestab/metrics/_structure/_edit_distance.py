@@ -18,7 +18,7 @@ from sklearn_treestab.metrics._structure._shapes import Shape
 from sklearn_treestab.metrics._structure._tree_set import TreeSet, tree_set_of
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._nodes import Nodes, top_of
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._validation import require_length, require_rows

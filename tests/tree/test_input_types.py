@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn_treestab import Tree, as_tree
 from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.tree import as_trees, leaf_ids
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 
 lgb = pytest.importorskip("lightgbm")
 xgb = pytest.importorskip("xgboost")

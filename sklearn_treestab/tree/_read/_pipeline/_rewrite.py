@@ -11,7 +11,7 @@ import numpy as np
 
 from sklearn_treestab.tree._exceptions import PLAIN, WIDENED, Form, in_form
 from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_category, is_missing
 

@@ -12,8 +12,6 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 
-from sklearn_treestab.tree._check import reconcile
-from sklearn_treestab.tree._decisions import DECISION_WRAPPERS, with_decisions
 from sklearn_treestab.tree._exceptions import (
     OTHER_FORMS,
     Form,
@@ -21,22 +19,27 @@ from sklearn_treestab.tree._exceptions import (
     forms_within,
 )
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._pipeline._rewrite import step_name
-from sklearn_treestab.tree._pipeline._trace import (
-    in_ensemble_columns,
-    trace_back,
-    trail_of,
+from sklearn_treestab.tree._read._check import reconcile
+from sklearn_treestab.tree._read._decision_threshold import (
+    DECISION_WRAPPERS,
+    with_decisions,
 )
-from sklearn_treestab.tree._readers import find_reader, require_reader
-from sklearn_treestab.tree._readers._protocol import (
+from sklearn_treestab.tree._read._libraries import find_reader, require_reader
+from sklearn_treestab.tree._read._libraries._protocol import (
     Member,
     MisreadTreeError,
     Reader,
     UnreadableTreeError,
 )
-from sklearn_treestab.tree._readers._sklearn import DecisionTreeReader
+from sklearn_treestab.tree._read._libraries._sklearn import DecisionTreeReader
+from sklearn_treestab.tree._read._pipeline._rewrite import step_name
+from sklearn_treestab.tree._read._pipeline._trace import (
+    in_ensemble_columns,
+    trace_back,
+    trail_of,
+)
+from sklearn_treestab.tree._read._wrappers import Steps, unwrap
 from sklearn_treestab.tree._tree import Tree
-from sklearn_treestab.tree._unwrap import Steps, unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, select_columns, take_rows
 

@@ -16,29 +16,29 @@ from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_treestab.tree._exceptions import OTHER_FORMS, PLAIN, WIDENED, Form
 from sklearn_treestab.tree._nodes import LEAF, Nodes
-from sklearn_treestab.tree._pipeline._encoders import (
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._libraries._sklearn import input_names
+from sklearn_treestab.tree._read._pipeline._encoders import (
     ENCODERS,
     is_imputer,
     keeps_types,
     through_encoder,
     through_imputer,
 )
-from sklearn_treestab.tree._pipeline._monotone import (
+from sklearn_treestab.tree._read._pipeline._monotone import (
     carry_back,
     is_monotone,
     makes_floats,
     takes_sparse,
     through_monotone,
 )
-from sklearn_treestab.tree._pipeline._rewrite import (
+from sklearn_treestab.tree._read._pipeline._rewrite import (
     Split,
     split_at,
     untraceable,
     with_splits,
 )
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
-from sklearn_treestab.tree._readers._sklearn import input_names
-from sklearn_treestab.tree._unwrap import Steps, active_steps
+from sklearn_treestab.tree._read._wrappers import Steps, active_steps
 from sklearn_treestab.utils import Array
 
 

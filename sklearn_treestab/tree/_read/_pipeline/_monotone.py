@@ -13,7 +13,7 @@ from sklearn import config_context, preprocessing
 
 from sklearn_treestab.tree._exceptions import PLAIN, Form
 from sklearn_treestab.tree._nodes import float32_bounds
-from sklearn_treestab.tree._pipeline._rewrite import Mark, Split, untraceable
+from sklearn_treestab.tree._read._pipeline._rewrite import Mark, Split, untraceable
 from sklearn_treestab.utils import Array
 
 #: Maps values, each with the index of its column, to the step's outputs.

@@ -14,9 +14,9 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
 from sklearn_treestab.tree._exceptions import Form
 from sklearn_treestab.tree._nodes import NO_ROUTE, float32_range
-from sklearn_treestab.tree._pipeline._monotone import plain_copy
-from sklearn_treestab.tree._pipeline._rewrite import Mark, Split, untraceable
-from sklearn_treestab.tree._readers._sklearn import input_names
+from sklearn_treestab.tree._read._libraries._sklearn import input_names
+from sklearn_treestab.tree._read._pipeline._monotone import plain_copy
+from sklearn_treestab.tree._read._pipeline._rewrite import Mark, Split, untraceable
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_category, is_missing, plain
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from sklearn_treestab.tree._readers._lightgbm import LightGBMReader
-from sklearn_treestab.tree._readers._protocol import LearnerReader, Reader, TreeReader
-from sklearn_treestab.tree._readers._sklearn import (
+from sklearn_treestab.tree._read._libraries._lightgbm import LightGBMReader
+from sklearn_treestab.tree._read._libraries._protocol import (
+    LearnerReader,
+    Reader,
+    TreeReader,
+)
+from sklearn_treestab.tree._read._libraries._sklearn import (
     AdaBoostReader,
     BaggingReader,
     CalibratedReader,
@@ -15,7 +19,7 @@ from sklearn_treestab.tree._readers._sklearn import (
     ForestReader,
     GradientBoostingReader,
 )
-from sklearn_treestab.tree._readers._xgboost import XGBoostReader
+from sklearn_treestab.tree._read._libraries._xgboost import XGBoostReader
 
 READERS: tuple[Reader, ...] = (
     DecisionTreeReader(),

@@ -18,9 +18,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted
 
-from sklearn_treestab.tree._decisions import THRESHOLD_WRAPPERS
-from sklearn_treestab.tree._readers import find_reader
-from sklearn_treestab.tree._readers._protocol import is_from
+from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS
+from sklearn_treestab.tree._read._libraries import find_reader
+from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.utils import Array
 
 #: Named transformers, in the order in which rows pass through them.

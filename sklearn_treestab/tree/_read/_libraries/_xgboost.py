@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.tree._nodes import Nodes, float32_bounds, float32_range
-from sklearn_treestab.tree._readers._protocol import (
+from sklearn_treestab.tree._read._libraries._protocol import (
     Member,
     Reader,
     UnreadableTreeError,

@@ -21,7 +21,7 @@ from sklearn_treestab.tree._nodes import (
     float32_bounds,
     make_nodes,
 )
-from sklearn_treestab.tree._readers._protocol import (
+from sklearn_treestab.tree._read._libraries._protocol import (
     LearnerReader,
     Member,
     Reader,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.tree._nodes import float32_bounds
-from sklearn_treestab.tree._readers._protocol import (
+from sklearn_treestab.tree._read._libraries._protocol import (
     Member,
     Reader,
     UnreadableTreeError,

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sklearn_treestab.tree._export import Rows, checked_on
+from sklearn_treestab.tree._export._wording import Rows, checked_on
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._pipeline._trace import with_constraints
 from sklearn_treestab.tree._rates import with_observed
+from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._pipeline._trace import with_constraints
 from sklearn_treestab.tree._serialize._nested import check_names
 from sklearn_treestab.tree._serialize._records import label_array
 from sklearn_treestab.tree._tree import Tree
-from sklearn_treestab.tree._views import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
 from sklearn_treestab.utils._validation import check_weights, require_rows

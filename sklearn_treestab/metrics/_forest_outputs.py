@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.pipeline import Pipeline
 
-from sklearn_treestab.tree._views import ModelView
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 
 

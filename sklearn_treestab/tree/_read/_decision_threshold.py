@@ -13,7 +13,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._readers._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.utils import Array
 
 THRESHOLD_WRAPPERS = (FixedThresholdClassifier, TunedThresholdClassifierCV)

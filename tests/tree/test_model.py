@@ -27,8 +27,8 @@ from sklearn_treestab import (
 from sklearn_treestab.inspection import split_stability
 from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.tree import as_trees, leaf_ids
-from sklearn_treestab.tree._unwrap import is_search
-from sklearn_treestab.tree._views import ModelView, traits_of
+from sklearn_treestab.tree._read._model import ModelView, traits_of
+from sklearn_treestab.tree._read._wrappers import is_search
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(RNG.normal(size=(300, 3)).round(2), columns=["age", "debt", "rent"])

@@ -1,0 +1,1 @@
+"""From a fitted model to a tree: its wrappers, its library, its steps, the check."""
