@@ -23,6 +23,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import sklearn_treestab as ts
 from sklearn_treestab import display, inspection, learners, metrics, model_selection
+from sklearn_treestab.learners._distilled._forest import ForestColumns
 
 STORED = Path(__file__).parent / "stored"
 SKLEARN = ".".join(sklearn.__version__.split(".")[:2])
@@ -30,6 +31,8 @@ PACKAGES = [
     *("", ".tree", ".learners", ".metrics", ".preprocessing"),
     *(".model_selection", ".inspection", ".display"),
 ]
+#: The private classes that fitted objects hold.
+PRIVATE = {ForestColumns}
 
 _rng = np.random.RandomState(0)
 X = _rng.randint(40, size=(120, 3)) / 4
@@ -69,6 +72,13 @@ def public_api():
                         is_method = inspect.isroutine(member)
                         api[f"{path}.{key}"] = parameters(member) if is_method else None
     return api
+
+
+def pickled_paths():
+    """List the classes and functions that a pickle may name, as module:name."""
+    packages = (importlib.import_module(f"sklearn_treestab{one}") for one in PACKAGES)
+    things = {getattr(one, name) for one in packages for name in one.__all__}
+    return sorted(f"{one.__module__}:{one.__name__}" for one in things | PRIVATE)
 
 
 def cart(depth=2):
@@ -254,6 +264,7 @@ if __name__ == "__main__":
     folder.mkdir(exist_ok=True)
     lines = [f" {json.dumps(k)}: {json.dumps(v)}" for k, v in public_api().items()]
     (folder / "api.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (folder / "paths.json").write_text(json.dumps(pickled_paths(), indent=0) + "\n")
     objects = fit_objects()
     record = {
         "answers": plain({k: answers_of(k, thing) for k, thing in objects.items()}),

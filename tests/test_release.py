@@ -4,6 +4,7 @@ import io
 import json
 import lzma
 import pickle
+import pkgutil
 
 import joblib
 import numpy as np
@@ -105,12 +106,13 @@ def test_pickles_load_and_can_be_stored_again(record):
             assert_holds(now, record["answers"][name], name)
 
 
-def test_new_pickles_name_only_public_paths(objects):
+def test_new_pickles_name_only_public_objects(objects):
+    """So the paths that ``release.pickled_paths`` records are all that must last."""
     named = set()
 
     class Recorder(pickle.Unpickler):
         def find_class(self, module, name):
-            named.add(f"{module}.{name}")
+            named.add(f"{module}:{name}")
             return super().find_class(module, name)
 
     for name, thing in objects.items():
@@ -118,5 +120,11 @@ def test_new_pickles_name_only_public_paths(objects):
         Recorder(io.BytesIO(pickle.dumps(thing))).load()
     ours = {name for name in named if name.startswith("sklearn_treestab")}
     assert len(ours) > 10
-    teachers_step = "sklearn_treestab.learners._distilled._forest.ForestColumns"
-    assert ours <= {*release.public_api(), teachers_step}
+    assert ours <= set(release.pickled_paths())
+
+
+@pytest.mark.parametrize("file", sorted(release.STORED.glob("*/paths.json")), ids=str)
+def test_paths_that_pickles_name_still_lead_somewhere(file):
+    """If one has moved, add it to ``MOVED`` in ``sklearn_treestab/_pickles.py``."""
+    for path in json.loads(file.read_text()):
+        assert pkgutil.resolve_name(path).__name__ == path.partition(":")[2]

@@ -21,7 +21,6 @@ from sklearn_treestab.display._report._stability import (
     StabilityReport,
     stability_report,
 )
-from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "BacktestDisplay",
@@ -40,5 +39,3 @@ __all__ = [
     "change_report",
     "stability_report",
 ]
-
-publish(__name__)

@@ -16,7 +16,6 @@ from sklearn_treestab.inspection._significance._verdicts import (
     split_significance,
 )
 from sklearn_treestab.inspection._splits import split_stability
-from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "ChangeTest",
@@ -35,5 +34,3 @@ __all__ = [
     "split_stability",
     "tree_diff",
 ]
-
-publish(__name__)

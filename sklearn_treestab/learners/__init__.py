@@ -10,7 +10,6 @@ from sklearn_treestab.learners._distilled._estimators import (
     DistilledTreeClassifier,
     DistilledTreeRegressor,
 )
-from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "AnchoredTreeClassifier",
@@ -20,5 +19,3 @@ __all__ = [
     "DistilledTreeClassifier",
     "DistilledTreeRegressor",
 ]
-
-publish(__name__)

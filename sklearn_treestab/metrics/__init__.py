@@ -20,7 +20,6 @@ from sklearn_treestab.metrics._regions import (
 )
 from sklearn_treestab.metrics._registry import get_measure_names
 from sklearn_treestab.metrics._structure._edit_distance import tree_edit_distance
-from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "PerturbationCurve",
@@ -38,5 +37,3 @@ __all__ = [
     "set_stability",
     "tree_edit_distance",
 ]
-
-publish(__name__)

@@ -15,7 +15,6 @@ from sklearn_treestab.model_selection._selection import MostStableWithin, pareto
 from sklearn_treestab.model_selection._split import Bootstrap
 from sklearn_treestab.model_selection._stability_cv import StabilityCV
 from sklearn_treestab.model_selection._validation import cross_validate_stability
-from sklearn_treestab.utils._estimators import publish
 
 __all__ = [
     "Bootstrap",
@@ -31,5 +30,3 @@ __all__ = [
     "pareto_front",
     "stability_curve",
 ]
-
-publish(__name__)

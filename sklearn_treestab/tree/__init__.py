@@ -2,8 +2,5 @@
 
 from sklearn_treestab.tree._read._convert import as_tree, as_trees, leaf_ids
 from sklearn_treestab.tree._tree import Tree
-from sklearn_treestab.utils._estimators import publish
 
 __all__ = ["Tree", "as_tree", "as_trees", "leaf_ids"]
-
-publish(__name__)

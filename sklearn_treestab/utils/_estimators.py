@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -108,16 +107,6 @@ def score_name(estimator: Any, scoring: Any) -> str:
         return sign + made[1].removesuffix("_score")
     name = getattr(scoring, "__name__", "")
     return name if name.isidentifier() else "score"
-
-
-def publish(package: str) -> None:
-    """Make pickles name a package's public classes and functions by their public path.
-
-    Their files can then move without breaking what users have stored.
-    """
-    module = sys.modules[package]
-    for name in module.__all__:
-        getattr(module, name).__module__ = package
 
 
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
