@@ -63,7 +63,15 @@ class AnchoredTree(TreeEstimator):
         self.blend = blend
         self.churn_tolerance = churn_tolerance
 
-    def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        seen: Any = None,
+        groups: Any = None,
+    ) -> Self:
         """Update the previous tree with these rows.
 
         Parameters
@@ -75,13 +83,19 @@ class AnchoredTree(TreeEstimator):
             The target.
         sample_weight : array-like of shape (n_rows,), default=None
             The weight of each row; 0 drops it. The prices do not depend on their scale.
+        seen : bool or array-like of shape (n_rows,), default=None
+            True for the rows that ``previous`` was fitted on, as in a window that
+            grows or slides; one bool stands for all rows. They never count twice.
+        groups : array-like of shape (n_rows,), default=None
+            The customer or other unit of each row. The rows of a group count as less
+            evidence, as far as they are alike.
 
         Returns
         -------
         self : object
             The fitted estimator.
         """
-        _fit_together([self], X, y, sample_weight)
+        _fit_together([self], X, y, sample_weight, seen, groups)
         return self
 
     @property
@@ -204,7 +218,9 @@ class AnchoredTree(TreeEstimator):
 _FITTED = ("_tree", "_changes", "_treestab_rows")
 
 
-def _fit_together(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> None:
+def _fit_together(
+    models: Sequence[Any], X: Any, y: Any, sample_weight: Any, seen: Any, groups: Any
+) -> None:
     """Fit anchored trees that differ only in their cost, from one set of candidates."""
     first = models[0]
     for model in models:
@@ -218,7 +234,7 @@ def _fit_together(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> 
     if estimator is not None:
         check_estimator(estimator, classify)
     read = None if first.previous is None else read_previous(first.previous, classify)
-    rows = Rows(table, names, named, y, sample_weight, classify)
+    rows = Rows(table, names, named, y, sample_weight, classify, seen, groups)
 
     results: list[tuple[Nodes, dict[str, Array] | None]]
     if read is None:
@@ -248,11 +264,18 @@ def _fit_together(models: Sequence[Any], X: Any, y: Any, sample_weight: Any) -> 
 
 
 def fit_path(
-    anchored: Any, X: Any, y: Any, costs: Sequence[float], sample_weight: Any = None
+    anchored: Any,
+    X: Any,
+    y: Any,
+    costs: Sequence[float],
+    sample_weight: Any = None,
+    *,
+    seen: Any = None,
+    groups: Any = None,
 ) -> list[Any]:
     """Fit a clone of an anchored tree at each cost, for little more than one fit."""
     models = [clone(anchored).set_params(change_cost=cost) for cost in costs]
-    _fit_together(models, X, y, sample_weight)
+    _fit_together(models, X, y, sample_weight, seen, groups)
     return models
 
 

@@ -23,7 +23,7 @@ from sklearn_treestab.utils._dataframes import (
     read_column,
     take_rows,
 )
-from sklearn_treestab.utils._labels import as_factor
+from sklearn_treestab.utils._labels import as_factor, check_ids, encode
 from sklearn_treestab.utils._validation import check_weights, require_length
 
 
@@ -41,6 +41,8 @@ class Rows:
         y: Any,
         sample_weight: Any,
         classify: bool,
+        seen: Any = None,
+        groups: Any = None,
     ) -> None:
         count = table.shape[0]
         weights = check_weights(sample_weight, count)
@@ -57,6 +59,13 @@ class Rows:
         self.names, self.named = names, named
         self.weighted = weights is not None
         self.weights = np.ones(count) if weights is None else weights[used]
+        #: Which rows the previous tree was fitted on; None if nobody said.
+        self.seen = None if seen is None else check_seen(seen, count)[used]
+        #: Each row's group, counted from 0; None if the rows are independent.
+        self.groups: Array | None = None
+        if groups is not None:
+            require_length(groups, count, "groups")
+            self.groups = encode(check_ids(groups, "groups")[used])[1].astype(np.intp)
         self._numbers: dict[int, Array] = {}
         self._factors: dict[int, Factor] = {}
 
@@ -85,6 +94,21 @@ class Rows:
                 list(known), encode_categories(found, known)
             )
         return self._factors[feature]
+
+
+def check_seen(seen: Any, count: int) -> Array:
+    """Return ``seen``, a mask of ``count`` rows or one bool for all, as a mask."""
+    if isinstance(seen, (bool, np.bool_)):
+        return np.full(count, seen)
+    if np.iterable(seen) and not isinstance(seen, str):
+        require_length(seen, count, "seen")
+        mask = check_ids(seen, "seen")
+        if mask.dtype == bool or set(mask.tolist()) <= {0, 1}:
+            return mask.astype(bool)
+    raise ValueError(
+        "seen must be True, False, or a mask with True for each row that previous was "
+        "fitted on. For rows given by position, pass np.isin(range(len(y)), positions)."
+    )
 
 
 def _read_numbers(y: Any, count: int) -> Array:

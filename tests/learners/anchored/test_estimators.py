@@ -196,3 +196,19 @@ def test_the_parameters_of_previous_cannot_be_set():
     assert not any(key.startswith("previous__") for key in Regressor(CART).get_params())
     with pytest.raises(ValueError, match="estimator__max_depth"):
         Regressor(CART).set_params(previous__max_depth=1)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"seen": [True] * 5}, "seen and X differ in length"),
+        ({"seen": range(6)}, "seen must be True, False, or a mask"),
+        ({"seen": "all"}, "seen must be True, False, or a mask"),
+        ({"seen": [True] * 5 + [None]}, "seen has NaN or None"),
+        ({"groups": [1, 2]}, "groups and X differ in length"),
+        ({"groups": [*"abcde", None]}, "groups has NaN or None"),
+    ],
+)
+def test_bad_seen_and_groups_are_refused(given, message):
+    with pytest.raises(ValueError, match=message):
+        Classifier().fit(np.eye(6), [0, 1] * 3, **given)
