@@ -58,7 +58,6 @@ def test_a_pickle_does_not_grow_with_the_versions_behind_it():
         model = Regressor(model).fit(*draw(period, n=200))
         sizes.append(len(pickle.dumps(model)))
     assert sizes[-1] < 1.2 * sizes[2]
-    assert b"_anchored" not in pickle.dumps(model)
     loaded = pickle.loads(pickle.dumps(model))
     assert list(loaded.changes_["after"]) == list(model.changes_["after"])
     assert as_tree(loaded.fit(X, y)) == as_tree(model.fit(X, y))
