@@ -141,14 +141,14 @@ def test_diff_marks_the_edits():
     )
 
 
-def test_letters_from_other_fonts():
-    from matplotlib import font_manager
+def test_letters_come_from_the_fonts_that_the_user_lists():
+    import matplotlib
 
-    if not any("CJK" in font.name for font in font_manager.fontManager.ttflist):
-        pytest.skip("needs a CJK font, such as Debian's fonts-noto-cjk")
-    model = Tree.from_nested(cut("年齢" * 30, 1, leaf("はい"), leaf("line\nbreak")))
-    # A missing glyph would warn.
-    assert_tidy_tree(TreeDiffDisplay(tree_diff(model, model, cost="unit")).plot())
+    # matplotlib ships both fonts, and only the second has circled letters.
+    model = Tree.from_nested(cut("\u24b7" * 60, 1, leaf("\u24b6"), leaf("line\nbreak")))
+    with matplotlib.rc_context({"font.family": ["DejaVu Sans", "STIXGeneral"]}):
+        # A missing glyph would warn.
+        assert_tidy_tree(TreeDiffDisplay(tree_diff(model, model, cost="unit")).plot())
 
 
 def test_bars_and_histograms(evaluations):

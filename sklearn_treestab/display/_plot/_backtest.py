@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.display._plot._canvas import (
+    LITERAL,
     PALETTE,
     axes,
     columns_of,
     legend,
-    literal,
     pyplot,
     wrap,
 )
@@ -142,13 +142,13 @@ class BacktestDisplay:
             for panel, values in zip(panels[1:], (scores, changes), strict=False):
                 panel.plot(x, values[own], markersize=6, linewidth=1.2, **style)
         score = wrap(self.score_name, 13)
-        panels[0].set_ylabel(f"mean {score}", **literal([score]))
+        panels[0].set_ylabel(f"mean {score}", **LITERAL)
         panels[0].set_xlabel(f"mean {change} (more change →)")
         panels[0].margins(0.1)
         panels[0].xaxis.set_inverted(_CHANGES[change])
         legend(panels[0], marks, names, 2)
         for panel, name in zip(panels[1:], (score, change), strict=False):
-            panel.set_ylabel(name, **literal([name]))
+            panel.set_ylabel(name, **LITERAL)
             _label_periods(panel, np.array(list(times)))
         self.ax_, self.axes_, self.figure_ = panels[0], panels, panels[0].figure
         return self
@@ -173,5 +173,5 @@ def _label_periods(ax: Any, periods: Array) -> None:
         wrap(str(period).removesuffix(" 00:00:00"), 8) for period in periods[ticks]
     ]
     slant = {"rotation": 45, "ha": "right"} if max(map(len, labels)) > 3 else {}
-    ax.set_xticks(ticks, labels, **slant, **literal(labels))
+    ax.set_xticks(ticks, labels, **slant, **LITERAL)
     ax.set_xlabel("period scored")

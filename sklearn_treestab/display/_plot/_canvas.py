@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +16,8 @@ from sklearn_treestab.utils import Array
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 BLUE, ORANGE = PALETTE[:2]
 GREY = "#8a8f98"
+#: The text properties under which users' text is drawn as it is.
+LITERAL = {"parse_math": False, "usetex": False}
 
 
 def pyplot() -> Any:
@@ -49,45 +51,6 @@ def one_line(text: Any) -> str:
     )
 
 
-def literal(texts: Iterable[str]) -> dict[str, Any]:
-    """Return the text properties under which ``texts`` are drawn as they are."""
-    families = list(pyplot().rcParams["font.family"])
-    unusual = frozenset(ord(c) for text in texts for c in text if not c.isascii())
-    families += _fallbacks(tuple(families), unusual)
-    return {"parse_math": False, "usetex": False, "fontfamily": families}
-
-
-@lru_cache(maxsize=256)
-def _fallbacks(families: tuple[str, ...], letters: frozenset[int]) -> list[str]:
-    """Find installed fonts for the letters that the chosen font lacks."""
-    from matplotlib import font_manager as fonts
-
-    def lacking(path: Any, wanted: frozenset[int]) -> frozenset[int]:
-        font = fonts.get_font(path)
-        return frozenset(code for code in wanted if not font.get_char_index(code))
-
-    letters = lacking(
-        fonts.findfont(fonts.FontProperties(family=list(families))), letters
-    )
-    found = []
-    installed = fonts.fontManager.ttflist
-    for entry in sorted(installed, key=lambda one: ("Sans" not in one.name, one.name)):
-        if not letters:
-            break
-        is_plain = entry.style == "normal" and entry.weight in (400, "normal")
-        # The Last Resort font has a placeholder for every letter.
-        if not is_plain or entry.name.startswith("Last"):
-            continue
-        try:
-            rest = lacking(entry.fname, letters)
-        except (OSError, RuntimeError):  # removed since matplotlib listed it
-            continue
-        if rest != letters:
-            found.append(entry.name)
-        letters = rest
-    return found
-
-
 @lru_cache(maxsize=4096)
 def _letter_width(letter: str, families: tuple[str, ...]) -> float:
     from matplotlib.font_manager import FontProperties
@@ -103,13 +66,13 @@ def _letter_width(letter: str, families: tuple[str, ...]) -> float:
 
 def width(text: str) -> float:
     """Measure one line, in units of the font's size."""
-    families = tuple(literal([text])["fontfamily"])
+    families = tuple(pyplot().rcParams["font.family"])
     return sum(_letter_width(letter, families) for letter in text)
 
 
 def _fitting(text: str, room: float) -> int:
     """Count the leading letters that fit."""
-    families, used = tuple(literal([text])["fontfamily"]), 0.0
+    families, used = tuple(pyplot().rcParams["font.family"]), 0.0
     for count, letter in enumerate(text):
         used += _letter_width(letter, families)
         if used > room:
@@ -139,7 +102,7 @@ def wrap(text: Any, room: float, max_lines: int = 1) -> str:
 def label_rows(ax: Any, names: Sequence[Any]) -> None:
     """Name the rows of a horizontal chart, from the top down."""
     labels = [wrap(name, 16) for name in names]
-    ax.set_yticks(range(len(labels)), labels, **literal(labels))
+    ax.set_yticks(range(len(labels)), labels, **LITERAL)
     ax.set_ylim(len(labels) - 0.4, -0.6)
 
 
@@ -157,7 +120,7 @@ def legend(ax: Any, handles: Sequence[Any], names: Sequence[Any], columns: int) 
         fontsize="small",
     )
     for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=label, **literal(labels))
+        text.set(text=label, **LITERAL)
     return box
 
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from sklearn_treestab.display._plot._canvas import (
     BLUE,
+    LITERAL,
     ORANGE,
     axes,
     columns_of,
     label_rows,
     legend,
-    literal,
     pyplot,
     wrap,
 )
@@ -276,7 +276,7 @@ def _draw_thresholds(ax: Any, row: Mapping[str, Any]) -> list[Any]:
             ax.vlines(full, 0, 0.96, linestyles="--", linewidth=1, **style)
         (marks,) = ax.plot(full, np.full(len(full), 0.96), "v", markersize=5, **style)
     label = wrap(name, 16, 2)
-    ax.set_xlabel(label, **literal([label]))
+    ax.set_xlabel(label, **LITERAL)
     ax.set(ylabel="Share, by weight", ylim=(0, ax.get_ylim()[1] * 1.1))
     ax.locator_params(axis="x", nbins=4)
     return [bars, marks]

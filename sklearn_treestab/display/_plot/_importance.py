@@ -9,10 +9,10 @@ import numpy as np
 from sklearn_treestab.display._plot._canvas import (
     BLUE,
     GREY,
+    LITERAL,
     axes,
     label_rows,
     legend,
-    literal,
     pyplot,
     wrap,
 )
@@ -126,7 +126,7 @@ class ImportanceStabilityDisplay:
         shares.spines["right"].set_visible(False)
         shown = f" (top {limit} of {total:,})" if limit < total else ""
         label = wrap(f"{result.unit[0].upper()}{result.unit[1:]}{shown}", 26, 3)
-        ax.set_xlabel(label, **literal([label]))
+        ax.set_xlabel(label, **LITERAL)
         legend(ax, list(marks.values()), list(marks), 3 if "holds" in table else 1)
         self.ax_, self.figure_ = ax, ax.figure
         return self

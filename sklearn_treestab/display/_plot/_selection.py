@@ -11,10 +11,10 @@ import numpy as np
 from sklearn_treestab.display._plot._canvas import (
     BLUE,
     GREY,
+    LITERAL,
     ORANGE,
     axes,
     legend,
-    literal,
     wrap,
 )
 from sklearn_treestab.model_selection import MostStableWithin, pareto_front
@@ -171,8 +171,8 @@ class TradeoffDisplay:
             labels.append(f"chosen: {settings}" if settings else "chosen")
         legend(ax, marks, labels, 1)
         across, up = wrap(self.stability, 24), wrap(self.performance, 18)
-        ax.set_xlabel(f"{across} (higher is more stable)", **literal([across]))
-        ax.set_ylabel(up, **literal([up]))
+        ax.set_xlabel(f"{across} (higher is more stable)", **LITERAL)
+        ax.set_ylabel(up, **LITERAL)
         ax.margins(0.07)
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -22,8 +22,8 @@ from sklearn_treestab.display._boxes import (
 )
 from sklearn_treestab.display._plot._canvas import (
     GREY,
+    LITERAL,
     axes,
-    literal,
     pyplot,
     width,
     wrap,
@@ -438,7 +438,7 @@ class _Pen:
             style = {"ha": "center", "va": "center", "color": _INK} | style
             middle = top + _extent(text, scale)[1] / 2
             size = scale * self.unit
-            self.ax.text(x, middle, text, size=size, **literal([text]), **style)
+            self.ax.text(x, middle, text, size=size, **LITERAL, **style)
 
     def frame(self, x: float, y: float, size: tuple[float, float], box: Box) -> None:
         from matplotlib.patches import FancyBboxPatch
