@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -32,7 +31,8 @@ from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import fit_clone
-from sklearn_treestab.utils._labels import check_ids, encode
+from sklearn_treestab.utils._labels import check_ids
+from sklearn_treestab.utils._periods import read_periods
 from sklearn_treestab.utils._text import objects, plural
 from sklearn_treestab.utils._validation import (
     ParameterError,
@@ -88,7 +88,8 @@ def backtest_retraining(
         The target.
     periods : array-like of shape (n_rows,)
         The period of each row: numbers, dates, an ordered categorical, or text that
-        sorts by time, such as "2024-Q1". There must be ``gap`` + 3 or more.
+        reads as dates or numbers beyond doubt, such as "2024-03" or "Q3 2023".
+        There must be ``gap`` + 3 or more.
     window : int, default=None
         How many periods a fit sees. By default, all whose outcomes have arrived.
     gap : int, default=0
@@ -238,7 +239,6 @@ class _History:
     ) -> _History:
         count = require_rows(X)
         require_length(y, count, "y")
-        require_length(periods, count, "periods")
         check_ids(y, "y")
         if not isinstance(params, Mapping):
             raise ParameterError.of("params", "a dict or None", params)
@@ -247,7 +247,7 @@ class _History:
             raise ValueError(
                 f"params has {sorted(params)}, but an update takes only sample weights."
             )
-        labels, times = _in_time_order(periods)
+        labels, times = read_periods(periods, count)
         if len(labels) < gap + 3:
             late = f", and {gap} for the gap" if gap else ""
             raise ValueError(
@@ -330,46 +330,6 @@ class _History:
             "adjusted_region": get_measure("adjusted_region").compute(models, pair)[0],
             "n_splits": len(trees[1].splits),
         }
-
-
-def _in_time_order(periods: Any) -> tuple[Array, Array]:
-    """Return the distinct periods in time order, and each row's position among them."""
-    labels, codes = encode(values := check_ids(periods, "periods"))
-    if values.dtype.kind in "iu":
-        labels = labels.astype(values.dtype)
-    dtype: Any = getattr(periods, "dtype", None)
-    if getattr(dtype, "ordered", False) or type(dtype).__name__ == "Enum":
-        ranks = {label: rank for rank, label in enumerate(dtype.categories)}
-        order = np.argsort([ranks[label] for label in labels])
-    elif all(isinstance(label, str) for label in labels):
-        order = _order_of_texts(labels, codes)
-    elif any(isinstance(label, str) for label in labels):
-        raise ValueError("periods mixes text with other values. Use one type.")
-    else:
-        order = np.arange(len(labels))
-    return labels[order], np.argsort(order)[codes]
-
-
-def _order_of_texts(labels: Array, codes: Array) -> Array:
-    """Sort texts with their numbers as numbers, unless that may not be by time."""
-    keys = [
-        [
-            int(part) if k % 2 else part
-            for k, part in enumerate(re.split(r"(\d+)", text))
-        ]
-        for text in labels
-    ]
-    order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
-    runs = codes[np.append(True, codes[1:] != codes[:-1])]
-    # Among the same words, one number leaves no doubt, nor does a year in front.
-    same_words = all(key[::2] == keys[0][::2] for key in keys)
-    years = all(re.match(r"\D*\d{4}(?!\d)", text) for text in labels)
-    if (same_words and (len(keys[0]) == 3 or years)) or np.array_equal(runs, order):
-        return order
-    raise ValueError(
-        "periods is text whose order in time is unclear: sorted, it begins "
-        f"{labels[order[:3]].tolist()}. Pass dates, numbers or an ordered categorical."
-    )
 
 
 def _share_kept(old: Nodes, new: Nodes) -> float:

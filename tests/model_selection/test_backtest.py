@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn_treestab import Tree, adjusted_region_score, as_tree
 from sklearn_treestab.learners import AnchoredTreeClassifier, C45Classifier
 from sklearn_treestab.model_selection import backtest_retraining
-from sklearn_treestab.model_selection._backtest import _in_time_order, _share_kept
+from sklearn_treestab.model_selection._backtest import _share_kept
 from tests.model_selection.common import tree
 from tests.trees import cut, leaf
 
@@ -97,7 +97,7 @@ def test_only_retraining_follows_a_change(table):
 
 @pytest.mark.parametrize("container", [pd.DataFrame, pl.DataFrame, np.ndarray.tolist])
 def test_the_same_data_in_other_forms(table, container):
-    days = np.datetime64("2024-01-01") + 31 * PERIODS
+    days = np.datetime64("2024-01-01") + np.timedelta64(31, "D") * PERIODS
     other = backtest(X=container(X), y=list(Y), periods=days, window=1)
     assert other.period[0] == pd.Timestamp("2024-03-03")
     pd.testing.assert_frame_equal(other.iloc[:, 2:], table.iloc[:, 2:])
@@ -108,29 +108,10 @@ def test_threads_give_the_same_table(table):
         assert backtest(window=1, n_jobs=2).equals(table)
 
 
-@pytest.mark.parametrize(
-    "periods",
-    [
-        [10, -1, 2],
-        ["week 10", "week 1", "week 2"],
-        ["2024-Q1", "2023-Q1", "2023-Q4"],
-        pd.Series(pd.PeriodIndex(["2024-10", "2024-01", "2024-02"], freq="M")),
-        pd.Categorical(["Apr", "Jan", "Feb"], ["Jan", "Feb", "Mar", "Apr"], True),
-        pl.Series(["Apr", "Jan", "Feb"], dtype=pl.Enum(["Jan", "Feb", "Mar", "Apr"])),
-    ],
-)
-def test_periods_are_put_in_time_order(periods):
-    labels, times = _in_time_order(periods)
-    assert times.tolist() == [2, 0, 1]
-    assert labels[times].tolist() == list(periods)
-
-
-@pytest.mark.parametrize(
-    "periods", [["Jan", "Feb", "Mar"], ["Q4 2023", "Q1 2024"], ["2024-Jan", "2024-Feb"]]
-)
-def test_text_that_may_not_sort_by_time_is_refused(periods):
-    with pytest.raises(ValueError, match="order in time is unclear"):
-        _in_time_order(periods)
+def test_rows_sorted_by_a_period_written_as_text():
+    quarters = ["Q3 2023", "Q4 2023", "Q1 2024", "Q2 2024"]
+    table = backtest(periods=np.sort(np.repeat(quarters, 250)))
+    assert table.period.unique().tolist() == quarters[2:]
 
 
 def test_a_moved_threshold_loses_only_its_own_split():
