@@ -1,6 +1,6 @@
 """Measure, select on and cure the instability of decision trees, in scikit-learn."""
 
-from sklearn_treestab._aliases import install_aliases
+from sklearn_treestab._pickles import restore_old_paths
 from sklearn_treestab.display import stability_report
 from sklearn_treestab.inspection import tree_diff
 from sklearn_treestab.learners import AnchoredTreeClassifier, AnchoredTreeRegressor
@@ -44,4 +44,4 @@ __all__ = [
     "tree_edit_distance",
 ]
 
-install_aliases()
+restore_old_paths()

@@ -45,7 +45,7 @@ def imports(path):
 
 def test_imports_point_one_way():
     layers = {path: path.relative_to(ROOT).parts[0] for path in FILES}
-    assert set(layers.values()) == {"__init__.py", "_aliases.py", *LAYERS}
+    assert set(layers.values()) == {"__init__.py", "_pickles.py", *LAYERS}
     for path, layer in layers.items():
         for top, *parts in imports(path):
             if top == ROOT.name and layer in LAYERS:

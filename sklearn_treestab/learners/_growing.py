@@ -167,10 +167,3 @@ class GrowingClassifier(TreeClassifier, ABC):
                 if self.categories_[feature] is None:
                     check_numbers(read_column(table, feature), name)
         return table
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if old := state.pop("_fitted", None):  # release 0.1.0
-            proba = settle_ties(old.proba.copy(), old.class_order, old.tolerance)
-            state["_tree"] = Tree(replace(old.nodes, probabilities=proba))
-            state["_class_order"] = old.class_order
-        super().__setstate__(state)

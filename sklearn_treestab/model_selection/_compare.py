@@ -93,12 +93,6 @@ class StabilityComparison:
     no_evidence: tuple[Any, ...] = ()
     score_name: str = "score"
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "recommended" not in state:  # from release 0.1.0
-            known = (state[key] for key in ("evaluations", "measure", "test", "alpha"))
-            state = vars(_conclude(*known))
-        vars(self).update(state)
-
     @property
     def recommendation(self) -> str:
         """A few sentences on which learner to choose, and how sure that is."""
@@ -310,7 +304,7 @@ def compare_stability(
             "repeated splitter. Give cv more of them."
         )
     evaluations = {name: one._carry_out() for name, one in planned.items()}
-    return _conclude(evaluations, measure, test, float(alpha), tolerance)
+    return conclude(evaluations, measure, test, float(alpha), tolerance)
 
 
 def _listed(names: Sequence[Any]) -> str:
@@ -338,7 +332,7 @@ def _weigh_performance(
     return MostStableWithin("score", tolerance=tolerance)(results)
 
 
-def _conclude(
+def conclude(
     evaluations: dict[Any, StabilityCV],
     measure_name: str,
     test: str,
@@ -363,8 +357,7 @@ def _conclude(
     usable = [k for k, run in enumerate(runs) if _gives_evidence(run, measure)]
     best = pick = None
     if usable:
-        # Not a negation, since the rule reads -0.0 as the mark of a constant model.
-        stability = 0.0 - sign * means[usable].round(DECIMALS)
+        stability = -sign * means[usable].round(DECIMALS)
         best = usable[np.argmax(stability)]
         pick = usable[
             _weigh_performance([runs[k] for k in usable], stability, tolerance)

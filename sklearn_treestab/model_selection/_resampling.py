@@ -21,7 +21,6 @@ from sklearn_treestab.metrics._registry import Measure, get_measure, needs_of
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
-from sklearn_treestab.utils._estimators import score_name
 from sklearn_treestab.utils._statistics import MIN_UNITS, Estimate, mean_of_pairs
 from sklearn_treestab.utils._text import objects
 from sklearn_treestab.utils._validation import (
@@ -393,18 +392,3 @@ class Run:
             "measures": [get_measure(name) for name in state["measures"]],
         }
         return cls(**state | rebuilt, **fitted)
-
-
-def state_from_first_release(run: Any, scoring: Any) -> dict[str, Any]:
-    """Turn the attribute bags of a 0.1.0 pickle into what ``Run.to_state`` gives."""
-    plan = run.plan
-    return {
-        "estimator": plan.job.estimator,
-        "data": vars(plan.data)
-        | {"splits": plan.design.splits, "n_repeats": plan.design.n_repeats}
-        | {"groups": None, "splitter": "a splitter that was not recorded"},
-        "measures": [measure.name for measure in run.measures],
-        "options": plan.options,
-        "alive": run.alive,
-        "score_name": score_name(plan.job.estimator, scoring),
-    }

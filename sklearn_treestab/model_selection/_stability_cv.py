@@ -16,7 +16,6 @@ from sklearn_treestab.model_selection._resampling import (
     Data,
     Run,
     check_splits,
-    state_from_first_release,
 )
 from sklearn_treestab.model_selection._split import (
     Bootstrap,
@@ -85,7 +84,7 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
     n_jobs : int, default=None
         The number of fits to run at once. The results do not depend on it.
     verbose : int, default=0
-        Show progress: a bar if tqdm is installed, and plain lines otherwise.
+        Show progress, as joblib does.
 
     Attributes
     ----------
@@ -267,18 +266,15 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = {"full_size": False} | state
-        state.pop("_computed", None)
+        state = dict(state)
         if (stored := state.get("_run")) is not None:
-            if not isinstance(stored, dict):
-                stored = state_from_first_release(stored, state["scoring"])
             state["_run"] = Run.from_state(
                 stored,
                 models=state["estimators_"],
                 full=state["estimator_"],
                 results=state["cv_results_"],
                 pairwise=state["pairwise_"],
-                full_size=state.setdefault("full_size_", None),
+                full_size=state["full_size_"],
             )
         super().__setstate__(state)
 

@@ -18,7 +18,7 @@ from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
 from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
-from sklearn.utils.parallel import delayed
+from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_treestab.metrics._outputs import ModelOutputs, read_outputs
 from sklearn_treestab.metrics._registry import (
@@ -55,7 +55,6 @@ from sklearn_treestab.utils._estimators import (
     score_name,
     take_params,
 )
-from sklearn_treestab.utils._progress import run_tasks
 from sklearn_treestab.utils._validation import n_rows
 
 
@@ -306,7 +305,8 @@ def refit(
     if learners is None:  # the longest task goes first, which keeps all workers busy
         jobs.insert(0, (run.estimator, None))
     tasks = [delayed(_fit_split)(one, *rows, split, task) for one, split in jobs]
-    fits = run_tasks(tasks, n_jobs=n_jobs, verbose=verbose, pre_dispatch=pre_dispatch)
+    # At 1, joblib would say nothing before the fiftieth fit.
+    fits = Parallel(n_jobs, verbose=10 * verbose, pre_dispatch=pre_dispatch)(tasks)
     full, fits = fits[0], fits[-len(data.splits) :]
     run.alive = np.flatnonzero([fit["error"] is None for fit in fits])
     _report_failures(run, fits, full["error"] if learners is None else None)

@@ -89,21 +89,6 @@ class Catalogue:
         reader = _LeafReader(view, y, weights, style)
         return cls(view.model, list(map(reader.read, view.members())), style)
 
-    @classmethod
-    def of_release_0_1(cls, old: Any) -> Catalogue:
-        """Rebuild a pickled catalogue, which kept neither its rows nor its trees."""
-        trees, start = [], 0
-        for member, ids in zip(ModelView(old.model).members(), old.leaves, strict=True):
-            trees.append(leaves := Leaves(ids, old.counts[start:][: len(ids)], {}))
-            start += len(ids)
-            with suppress(UnreadableTreeError):
-                nodes, leaves.in_user_terms = _splits_of(member)
-                expected = nodes.features_with_missing
-                expected |= old.gappy if leaves.in_user_terms else frozenset()
-                worded = _splits_alone(Worded(**_as_released(nodes).state()))
-                leaves.nodes = replace(worded, features_with_missing=expected)
-        return cls(old.model, trees, "names")
-
     def locate(self, ids: Array) -> Array:
         """Turn leaf ids into rows of the table, with one column per tree."""
         rows = np.empty((len(ids), len(self.trees)), dtype=np.intp)

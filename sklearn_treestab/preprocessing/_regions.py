@@ -105,9 +105,7 @@ class _RegionTransformer(TransformerMixin, Wrapper):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        if "_catalogue" in state:
-            state["_catalogue"] = Catalogue.of_release_0_1(state["_catalogue"])
-        elif "_trees" in state:
+        if "_trees" in state:
             trees = list(map(Leaves.from_state, state.pop("_trees")))
             state["_catalogue"] = Catalogue(state.pop("_model"), trees, "names")
         super().__setstate__(state)
@@ -316,9 +314,6 @@ class RegionEncoder(_RegionTransformer):
         self.sparse_output = sparse_output
         self.names = names
         self.merge_duplicates = merge_duplicates
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"names": "rule", "merge_duplicates": False} | state)
 
     #: With merged rules: the leaf of each column, and how many leaves it stands for.
     _merged: tuple[Array, Array] | None = None

@@ -1,5 +1,3 @@
-import sys
-
 import numpy as np
 import pytest
 from sklearn import config_context
@@ -157,11 +155,8 @@ def test_a_failed_score_is_the_error_score(scoring):
     assert_same_scores(*outcomes)
 
 
-def test_progress(capsys, monkeypatch):
+def test_progress(capsys):
     cross_validate_stability(tree(), X, Y)
     assert capsys.readouterr() == ("", "")
     cross_validate_stability(tree(), X, Y, verbose=1, n_jobs=2)
-    assert "6/6" in capsys.readouterr().err
-    monkeypatch.setitem(sys.modules, "tqdm", None)
-    cross_validate_stability(tree(), X, Y, verbose=1)
-    assert capsys.readouterr().out.splitlines()[-1].startswith("Fitting: 6/6")
+    assert "6 out of   6" in capsys.readouterr().err

@@ -201,21 +201,6 @@ class Script:
         state = state | {key: Side.from_state(state[key]) for key in "ab"}
         return cls(**state)
 
-    @classmethod
-    def of_release_0_1(cls, old: Any) -> Script:
-        """Rebuild a pickled script from the attributes that it had."""
-        a, b = (
-            Side(one.nodes, mentioning(one.nodes, one.gappy), one.rankings, one.counts)
-            for one in (old.a, old.b)
-        )
-        costs = {edit.old[0]: edit.cost for edit in old.edits if edit.old}
-        mapped = [
-            (node, partner, costs.get(node, 0.0))
-            for node, partner in enumerate(old.a.partner.tolist())
-            if partner != UNMAPPED
-        ]
-        return cls(a, b, old.distance, mapped, has_rows=False)
-
     def is_within(self, edit: Edit, tolerance: float) -> bool:
         """Say whether an edit only moves a leaf's value, and by no more than this."""
         if edit.kind != "value changed":

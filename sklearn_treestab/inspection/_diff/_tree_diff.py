@@ -116,13 +116,7 @@ class TreeDiff:
         return vars(self) | {"_script": self._script.state()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if isinstance(state["_script"], dict):
-            self._script = Script.from_state(state["_script"])
-        else:
-            self._script = Script.of_release_0_1(state["_script"])
-            self._tolerance = 0.0
-            self.rate_changes = rate_table(self._script, None, 0.0)
+        vars(self).update(state, _script=Script.from_state(state["_script"]))
 
     def __repr__(self) -> str:
         edits = plural(len(self.edits["kind"]), "edit")
