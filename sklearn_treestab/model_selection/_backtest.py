@@ -17,6 +17,7 @@ from sklearn_treestab.learners import AnchoredTreeClassifier, AnchoredTreeRegres
 from sklearn_treestab.learners._anchored import fit_path, plain_learner
 from sklearn_treestab.metrics._outputs import ModelSet, read_outputs
 from sklearn_treestab.metrics._registry import get_measure
+from sklearn_treestab.metrics._structure._walk import KEPT, walk_together
 from sklearn_treestab.model_selection._refit import (
     fit_weights,
     require_refittable,
@@ -337,24 +338,6 @@ def _share_kept(old: Nodes, new: Nodes) -> float:
 
     A place is a path of features, so a moved threshold loses only its own split.
     """
-    kept, pairs = 0, [(0, 0)]
-    while pairs:
-        a, b = pairs.pop()
-        if LEAF in (old.feature[a], new.feature[b]):
-            continue
-        if old.feature_names[old.feature[a]] == new.feature_names[new.feature[b]]:
-            kept += _same_split(old, a, new, b)
-            pairs += zip(old.children(a), new.children(b), strict=False)
+    pairs = walk_together(old, new)
+    kept = sum(one.kind == KEPT and old.feature[one.old] != LEAF for one in pairs)
     return kept / len(old.splits) if len(old.splits) else 1.0
-
-
-def _same_split(old: Nodes, a: int, new: Nodes, b: int) -> bool:
-    if a not in old.branches or b not in new.branches:
-        return bool(old.bound[a] == new.bound[b])
-    # A category that only one of them has seen is no change.
-    sides = [list(map(set, one)) for one in (old.branches[a], new.branches[b])]
-    common = set.intersection(*(set().union(*one) for one in sides))
-    first, second = (
-        {frozenset(s & common) for s in one if s & common} for one in sides
-    )
-    return bool(common) and first == second

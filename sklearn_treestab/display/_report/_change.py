@@ -34,7 +34,9 @@ from sklearn_treestab.inspection._change._change_test import (
     segment_rates,
     yardstick_text,
 )
-from sklearn_treestab.inspection._change._versions import (
+from sklearn_treestab.inspection._change._versions import Versions
+from sklearn_treestab.metrics import adjusted_region_score
+from sklearn_treestab.metrics._structure._walk import (
     GROWN,
     KEPT,
     MOVED,
@@ -43,9 +45,7 @@ from sklearn_treestab.inspection._change._versions import (
     RELABELLED,
     REPLACED,
     REROUTED,
-    Versions,
 )
-from sklearn_treestab.metrics import adjusted_region_score
 from sklearn_treestab.tree import as_tree
 from sklearn_treestab.tree._export._rate_text import (
     rate_texts,

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -17,6 +17,14 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
+from sklearn_treestab.metrics._structure._walk import (
+    KEPT,
+    REFRESHED,
+    RELABELLED,
+    REROUTED,
+    Pair,
+    walk_together,
+)
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_observed
 from sklearn_treestab.tree._read._model import ModelView
@@ -30,9 +38,6 @@ from sklearn_treestab.utils._validation import (
     require_rows,
 )
 
-KEPT, MOVED, REROUTED = "kept", "threshold moved", "routing changed"
-REPLACED, PRUNED, GROWN = "replaced", "pruned", "grown"
-RELABELLED, REFRESHED = "label changed", "leaf refreshed"
 #: A leaf has moved notably if a probability has by this much, or its value by this
 #: share of the standard deviation of the old tree's predictions.
 _NOTABLE_PROBABILITY, _NOTABLE_SPREAD = 0.02, 0.1
@@ -48,16 +53,6 @@ class Version:
     predictions: Array
     #: Each row's probabilities, or its value as one column. None if there are none.
     outputs: Array | None
-
-
-class Pair(NamedTuple):
-    """Two nodes at the same place, and how they differ."""
-
-    old: int
-    new: int
-    kind: str
-    #: The position of the pair above; -1 at the roots.
-    parent: int
 
 
 class Versions:
@@ -78,7 +73,7 @@ class Versions:
         self.classes = trees[0].classes
         #: Positions among the classes, or values. None without ``y``.
         self.target = None if y is None else encode_target(trees[0], y)
-        pairs = _walk_together(*trees)
+        pairs = walk_together(*trees)
         #: For each row, the position of the last pair on both of its paths.
         self.owners = _partings(pairs, self.before, self.after)
         self.pairs = pairs
@@ -323,78 +318,6 @@ def _read_version(view: ModelView, nodes: Nodes) -> Version:
         places = align([nodes.classes, labels])[1][1]
         outputs = _spread(probabilities, places, len(nodes.classes))
     return Version(nodes, view.leaf_positions().astype(np.intp), predictions, outputs)
-
-
-def _walk_together(a: Nodes, b: Nodes) -> list[Pair]:
-    """Pair the nodes, in preorder, as far down as the splits correspond."""
-    pairs: list[Pair] = []
-    stack = [(0, 0, -1)]
-    while stack:
-        old, new, parent = stack.pop()
-        kind, branches = _compare(a, old, b, new)
-        below = zip(a.children(old).tolist(), b.children(new)[branches], strict=False)
-        stack += [(one, int(other), len(pairs)) for one, other in below][::-1]
-        pairs.append(Pair(old, new, kind, parent))
-    return pairs
-
-
-def _compare(a: Nodes, old: int, b: Nodes, new: int) -> tuple[str, list[int]]:
-    """Name the change, and give the new branch for each old one if they correspond."""
-    if a.feature[old] == LEAF and b.feature[new] == LEAF:
-        if a.value[old] != b.value[new]:
-            return REFRESHED if a.classes is None else RELABELLED, []
-        if a.probabilities is None or b.probabilities is None:
-            return KEPT, []
-        shift = np.abs(a.probabilities[old] - b.probabilities[new]).max()
-        return REFRESHED if round(shift, DECIMALS) else KEPT, []
-    if LEAF in (a.feature[old], b.feature[new]):
-        return GROWN if a.feature[old] == LEAF else PRUNED, []
-    same_feature = a.feature_names[a.feature[old]] == b.feature_names[b.feature[new]]
-    if not same_feature or (old in a.branches) != (new in b.branches):
-        return REPLACED, []
-    if old in a.branches:
-        branches = _same_categories(a, old, b, new)
-        if not branches:
-            return REPLACED, []
-    elif not _same_threshold(a, old, b, new):
-        finite = np.isfinite([a.bound[old], b.bound[new]]).all()
-        return (MOVED, [0, 1]) if finite else (REPLACED, [])
-    else:
-        branches = [0, 1]
-    expected = a.feature[old] in a.features_with_missing
-    expected &= b.feature[new] in b.features_with_missing
-    routed = min(a.missing[old], b.missing[new]) >= 0
-    differs = expected and routed and branches[a.missing[old]] != b.missing[new]
-    return REROUTED if differs else KEPT, branches
-
-
-def _same_threshold(a: Nodes, old: int, b: Nodes, new: int) -> bool:
-    """Say whether two thresholds differ by no more than the models' own rounding."""
-    first, second = a.bound[old], b.bound[new]
-    slack = a.resolution[old] + b.resolution[new]
-    return bool(first == second or abs(first - second) <= slack)
-
-
-def _same_categories(a: Nodes, old: int, b: Nodes, new: int) -> list[int]:
-    """Match the branches of two splits that divide their shared categories alike."""
-    first, second = (
-        {str(one): branch for branch, group in enumerate(groups) for one in group}
-        for groups in (a.branches[old], b.branches[new])
-    )
-    links = {(first[one], second[one]) for one in first.keys() & second.keys()}
-    size = len(a.branches[old])
-    if len(links) < size:  # a branch may list nothing, and take all other categories
-        links.add((int(a.unseen[old]), int(b.unseen[new])))
-    one_to_one = all(
-        sorted(side) == list(range(size)) for side in zip(*links, strict=True)
-    )
-    if (
-        not one_to_one
-        or len(b.branches[new]) != size
-        or not first.keys() & second.keys()
-    ):
-        return []
-    return [branch for _, branch in sorted(links)]
 
 
 def _partings(pairs: list[Pair], before: Version, after: Version) -> Array:
