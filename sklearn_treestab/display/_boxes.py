@@ -11,7 +11,7 @@ import numpy as np
 from sklearn_treestab.display._plot._canvas import columns_of
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._significance._verdicts import ALPHA, Trial
-from sklearn_treestab.tree._export._rate_text import write_rates
+from sklearn_treestab.tree._export._rate_text import class_text, write_rates
 from sklearn_treestab.tree._export._rules import format_prediction, phrase_split
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils import Array
@@ -64,6 +64,8 @@ def plain_boxes(nodes: Nodes) -> list[Box]:
     boxes = [Box("", weight=weight) for weight in nodes.weight]
     for leaf in nodes.leaves.tolist():
         boxes[leaf].title = format_prediction(nodes, leaf)
+        if nodes.classes is not None:
+            boxes[leaf].title = class_text(nodes.classes[nodes.value[leaf]])
     for split in nodes.splits.tolist():
         box = boxes[split]
         box.title, answers = phrase_split(nodes, split)

@@ -19,7 +19,10 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import AnchoredTreeClassifier, Tree, as_tree
 from sklearn_treestab.display import change_report
+from sklearn_treestab.display._report._change_trees import TreeChanges
 from sklearn_treestab.inspection import change_test
+from sklearn_treestab.inspection._change._performance import Performance
+from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.inspection._change._versions import Versions
 from tests.display.common import LABELS, NAMES, loans, text_of
 from tests.inspection.common import tree
@@ -33,8 +36,13 @@ def nested(spec):
     return Tree.from_nested(spec, feature_names=["u", "v", "w"])
 
 
+def changes_of(a, b, X=None, y=None, weights=None):
+    both = Predictions(a, b, X, y, weights)
+    return TreeChanges(Versions(both), None if y is None else Performance(both)).changes
+
+
 def kinds(a, b):
-    return Versions(a, b, None, None, None).changes()["kind"].tolist()
+    return changes_of(a, b)["kind"].tolist()
 
 
 def test_each_change_gets_its_own_rows_and_gain():
@@ -43,16 +51,17 @@ def test_each_change_gets_its_own_rows_and_gain():
     b = nested(cut("u", 6, cut("v", 5, leaf(0), leaf(0)), leaf(1)))
     X = np.array([[1, 1, 1], [1, 9, 1], [1, 9, 1], [5.5, 1, 1], [9, 1, 1], [9, 1, 9]])
     y, weights = [0, 0, 0, 1, 1, 1], [1, 1, 2, 4, 1, 1]
-    versions = Versions(a, b, X, y, weights)
-    changes = versions.changes()
+    changes = changes_of(a, b, X, y, weights)
     assert changes["kind"].tolist() == ["threshold moved", "pruned", "label changed"]
     assert changes["n_rows"].tolist() == [1, 2, 2]
-    assert changes["gain"] == pytest.approx([-0.4, 0.1, 0.3])
-    assert versions.moves()["share"] == pytest.approx([0.4, 0.3, 0.1, 0.1])
+    assert changes["gain"][:, 0] == pytest.approx([-0.4, 0.1, 0.3])
+    # The rows of the relabelled leaf stay in it, so they change no rule.
+    moves = Versions(Predictions(a, b, X, y, weights)).moves()
+    assert moves["share"] == pytest.approx([0.4, 0.1, 0.1])
     text = text_of(change_report(a, b, X, y, sample_weight=weights))
     assert "keeps 1 of 3 splits: 1 threshold moved, 1 subtree pruned, 1 label" in text
-    assert "90% change rule and 80% get another label" in text
-    assert "u > 5 and w > 5: 0 u > 6: 1" in text
+    assert "60% change rule and 80% get another label" in text
+    assert "u > 5 and w > 5: predict class 0 u > 6: predict class 1" in text
     # Three rows have u > 5, and the moved threshold has taken one of them.
     assert "2 (20%) the rule holds 3" in text
 
@@ -64,7 +73,6 @@ def test_gains_add_up_and_match_a_walk_of_each_row(seed, depth):
     noise = rng.normal(size=(3, 40))
     *targets, y = 2 * X[:, 0] + X[:, 1] + noise
     a, b = (DecisionTreeRegressor(max_depth=depth).fit(X, t) for t in targets)
-    versions = Versions(a, b, X, y, None)
     saved = (a.predict(X) - y) ** 2 - (b.predict(X) - y) ** 2
     expected = {}
     for row, own in zip(X, saved, strict=True):
@@ -77,13 +85,14 @@ def test_gains_add_up_and_match_a_walk_of_each_row(seed, depth):
             side = "children_left" if left else "children_right"
             i, j = getattr(a.tree_, side)[i], getattr(b.tree_, side)[j]
         expected[i] = expected.get(i, 0) + own / 40
-    changes = versions.changes()
-    assert changes["gain"] == pytest.approx(
+    changes = changes_of(a, b, X, y)
+    assert changes["gain"][:, 0] == pytest.approx(
         [expected.get(i, 0) for i in changes["old"]]
     )
-    assert changes["gain"].sum() == pytest.approx(saved.mean())
+    assert changes["gain"][:, 0].sum() == pytest.approx(saved.mean())
     interval = stats.ttest_1samp(saved, 0).confidence_interval()
-    assert versions.gain() == pytest.approx([saved.mean(), *interval])
+    loss = Performance(Predictions(a, b, X, y)).loss
+    assert [loss.gain, loss.low, loss.high] == pytest.approx([saved.mean(), *interval])
 
 
 def test_categories_and_missing_values():
@@ -98,7 +107,7 @@ def test_categories_and_missing_values():
     assert kinds(a, split(["x", "y"], ["z"])) == ["replaced"]
     X = pd.DataFrame({"u": ["x", "y", None]})
     b = split(["x"], ["y", "z"], missing=1)
-    changes = Versions(a, b, X, None, None).changes()
+    changes = changes_of(a, b, X)
     assert (changes["kind"].tolist(), changes["n_rows"][0]) == (["routing changed"], 1)
     assert "missing" in text_of(change_report(a, b, X))
 
@@ -107,18 +116,19 @@ def test_the_page_states_what_scikit_learn_measures():
     X, y = NEXT
     result = change_test(BEFORE, *OLD, *NEW, n_permutations=19)
     text = text_of(change_report(BEFORE, AFTER, X, y, test=result))
-    opening = text[: text.index("The changes")]
+    opening = text[: text.index("The performance")]
     old, new = (model.predict_proba(X)[:, 0] for model in (BEFORE, AFTER))
     areas = (roc_auc_score(y == "bad", p) for p in (old, new))
     assert "roc_auc goes from {:.3f} to {:.3f}".format(*areas) in opening
     losses = (brier_score_loss(y == "bad", p) for p in (old, new))
-    assert "Brier score from {:.4g} to {:.4g}".format(*losses) in opening
+    assert "Brier score goes from {:.4g} to {:.4g}".format(*losses) in opening
     assert "The new version does better" in opening
     assert f"{np.mean(abs(new - old) > 0.02):.0%} move in probability" in opening
     assert result.verdict in opening
     worst = new == new.max()
     rate = np.mean(y[worst] == "bad")
-    assert f"P(bad) = {new.max():.1%} · {worst.sum()} rows · {rate:.1%} bad [" in text
+    assert f"{new.max():.1%} probability of bad · {worst.sum()} rows · " in text
+    assert f"{worst.sum()} rows · observed {rate:.1%} bad [" in text
     assert hashlib.sha256(as_tree(AFTER).to_json().encode()).hexdigest() in text
     assert "flatters it" not in opening
     assert "“after” was fitted on" in text_of(change_report(BEFORE, AFTER, *NEW))
@@ -129,7 +139,8 @@ def test_a_rate_that_moves_under_one_label_is_a_change():
     a, b = (tree().fit(X, np.arange(200) < bad) for bad in (2, 45))
     text = text_of(change_report(a, b, X))
     assert "keeps 1 of 1 split: 1 rate moved" in text
-    assert re.search(r"P\(True\) = 2.0% False +P\(True\) = 45.0%", text)
+    assert "predict class False 2.0% probability of class True" in text
+    assert "predict class False 45.0% probability of class True" in text
     assert "Nothing changed" in text_of(change_report(a, a, X))
 
 
@@ -160,10 +171,10 @@ def test_format_1_compares_labels_alone():
     stored = Tree.from_json(path.read_text(encoding="utf-8"))
     assert "same rules and labels" in text_of(change_report(stored, stored))
     labels_only = Tree.from_nested(as_tree(BEFORE).to_nested())
-    text = text_of(change_report(labels_only, AFTER, *NEXT))
+    text = text_of(change_report(labels_only, AFTER, *NEXT, scoring="roc_auc"))
     area = roc_auc_score(NEXT[1], AFTER.predict_proba(NEXT[0])[:, 1])
     assert f"roc_auc - {area:.3f} -" in text
-    assert f"error rate from {1 - BEFORE.score(*NEXT):.4g}" in text
+    assert f"error rate goes from {1 - BEFORE.score(*NEXT):.4g}" in text
 
 
 def test_a_new_class_and_other_scorers():
@@ -180,7 +191,7 @@ def test_text_stays_text_and_depth_is_no_limit():
     X = pd.DataFrame(np.eye(2) * 2, columns=NAMES[:2])
     page = change_report(a, b, X, LABELS, names=LABELS, title=NAMES[0]).to_html()
     assert not re.search("<script|<img", page)
-    assert all(html.escape(text) in page for text in (*NAMES[:2], *LABELS))
+    assert all(text in html.unescape(page) for text in (*NAMES[:2], *LABELS))
     deep = change_report(*(Tree.from_nested(chain(depth)) for depth in (1500, 1400)))
     assert len(deep.to_html()) < 100_000
 
@@ -189,7 +200,10 @@ def test_text_stays_text_and_depth_is_no_limit():
     ("change", "message"),
     [
         ({"before": tree()}, "before is not fitted"),
-        ({"after": RandomForestClassifier(2).fit(*NEW)}, "not a single tree"),
+        (
+            {"after": RandomForestClassifier(2).fit(*NEW), "X": None, "y": None},
+            "Pass X",
+        ),
         ({"after": DecisionTreeRegressor().fit(NEW[0], NEW[0].age)}, "regression tree"),
         ({"after": tree(max_depth=1).fit(NEW[0], NEW[1] == "bad")}, "after has labels"),
         ({"X": None}, "need X"),

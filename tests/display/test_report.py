@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import MostStableWithin, StabilityCV, make_stability_scorer
 from sklearn_treestab.display import stability_report
-from sklearn_treestab.display._report._html import numbers
+from sklearn_treestab.display._report._page import numbers
 from sklearn_treestab.inspection import (
     rule_stability,
     split_significance,

@@ -1,85 +1,47 @@
-"""One HTML page on what a new version of a tree changes."""
+"""One HTML page on what a new version of a model changes."""
 
 from __future__ import annotations
 
-import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.metrics import get_scorer_names
 
-from sklearn_treestab.display._boxes import EDITS, check_names, plain_boxes
-from sklearn_treestab.display._report._html import (
-    LISTED_ROWS,
-    Report,
-    aside,
-    body_of,
-    check_title,
-    colour_key,
-    escape,
-    paragraph,
-    rows_of,
-    section,
-    table,
-    tree_list,
+from sklearn_treestab.display._boxes import check_names
+from sklearn_treestab.display._report._change_trees import TreeChanges
+from sklearn_treestab.display._report._page import Report, check_title, render
+from sklearn_treestab.display._report._record import (
+    describe_target,
+    describe_version,
+    provenance,
 )
-from sklearn_treestab.display._report._record import versions_record
 from sklearn_treestab.inspection import ChangeTest
-from sklearn_treestab.inspection._change._change_test import (
-    ALPHA,
-    segment_rates,
-    yardstick_text,
+from sklearn_treestab.inspection._change import _change_test
+from sklearn_treestab.inspection._change._flips import (
+    chance_flips,
+    concentrations,
+    drivers,
+    learner_of,
 )
+from sklearn_treestab.inspection._change._performance import Performance, nodes_of
+from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.inspection._change._versions import Versions
-from sklearn_treestab.metrics import adjusted_region_score
-from sklearn_treestab.metrics._structure._walk import (
-    GROWN,
-    KEPT,
-    MOVED,
-    PRUNED,
-    REFRESHED,
-    RELABELLED,
-    REPLACED,
-    REROUTED,
-)
-from sklearn_treestab.tree import as_tree
-from sklearn_treestab.tree._export._rate_text import (
-    rate_texts,
-    rated_classes,
-    share_text,
-)
-from sklearn_treestab.tree._export._rules import (
-    format_prediction,
-    path_conditions,
-    split_text,
-)
-from sklearn_treestab.tree._export._wording import worded_for
-from sklearn_treestab.tree._nodes import LEAF, Nodes
-from sklearn_treestab.tree._read._wrappers import unwrap
-from sklearn_treestab.utils._text import (
-    in_order,
-    number,
-    percent,
-    plural,
-    pvalue_text,
-    short_number,
+from sklearn_treestab.metrics._decisions import Decision
+from sklearn_treestab.tree._export._rate_text import class_text
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._text import as_columns
+from sklearn_treestab.utils._validation import (
+    ParameterError,
+    check_count,
+    check_weights,
+    require_length,
+    require_rows,
 )
 
-#: The colours of a change: in the old tree, and in the new.
-_FILLS = {REPLACED: ("removed", "added"), PRUNED: ("removed", "changed")}
-_FILLS[GROWN] = "changed", "added"
-_COUNTED = {
-    MOVED: ("threshold", "moved"),
-    REROUTED: ("split", "changed in routing"),
-    REPLACED: ("subtree", "replaced"),
-    PRUNED: ("subtree", "pruned"),
-    GROWN: ("subtree", "grown"),
-    RELABELLED: ("label", "changed"),
-}
+#: Rules are sought for this many kinds of flip, the commonest.
+_EXPLAINED_KINDS = 4
 
 
 class ChangeReport(Report):
@@ -104,35 +66,56 @@ def change_report(
     y: ArrayLike | None = None,
     *,
     sample_weight: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    threshold: float | None = None,
+    top_share: float | None = None,
+    pos_label: Any = None,
     test: ChangeTest | None = None,
+    training: tuple[Any, ...] | None = None,
+    n_refits: int = 4,
     scoring: str | Sequence[str] | Mapping[str, Any] | None = None,
     names: Sequence[str] = ("before", "after"),
     title: str = "Change report",
 ) -> ChangeReport:
-    """Make one self-contained page for whoever signs off a new version of a tree.
+    """Make one self-contained page for whoever signs off a new version of a model.
 
-    It says which rules changed and what each change gains, shows both trees with their
-    rates, counts the rows that move between rules, and compares performance. It needs
-    neither matplotlib nor a network, and holds no rows.
+    It says whether the new version does better, how many decisions flip, and how many
+    would by chance. Of two trees it shows each change and its gain; of other models,
+    where the flips concentrate and which drivers changed. It needs neither matplotlib
+    nor a network, and holds no rows: :func:`changed_rows` lists those.
 
     Parameters
     ----------
-    before, after : estimator or Tree
-        The old version and the new: fitted trees of one task, also behind pipelines,
-        or from :meth:`Tree.from_json`.
+    before, after : estimator, Tree or booster
+        The old version and the new: any two fitted classifiers, or two regressors.
     X : {array-like, sparse matrix, dataframe}, default=None
-        Rows to try both on; best, rows that neither was fitted on. Without them the
-        page shows the trees and their changes alone.
+        Rows to try both on; best, rows that neither was fitted on. Only two single
+        trees can be compared without them.
     y : array-like of shape (n_rows,), default=None
         The target of ``X``, for observed rates, gains and performance.
     sample_weight : array-like of shape (n_rows,), default=None
         The weights of ``X``.
+    groups : array-like of shape (n_rows,), default=None
+        The customer, say, of each row of ``X``. Intervals then allow for the likeness
+        of a group's rows.
+    threshold : float, default=None
+        As in :func:`changed_rows`. By default the decision is the prediction.
+    top_share : float, default=None
+        As in :func:`changed_rows`.
+    pos_label : label, default=None
+        As in :func:`changed_rows`.
     test : ChangeTest, default=None
         The result of :func:`change_test`, to say whether the data itself changed.
+    training : (X, y) or (X, y, sample_weight), default=None
+        The rows that the new version was fitted on, for the refits that show what
+        flips by chance. By default they are fitted on ``X`` and ``y``, which overstates
+        chance if those are fewer.
+    n_refits : int, default=4
+        How many such refits to make, each on a bootstrap. 0 leaves that part out.
     scoring : str, list of str or dict, default=None
-        Names of scikit-learn's scorers, or a dict of those or of ``make_scorer``'s
-        results. By default ``roc_auc`` (for two classes) and ``accuracy``, or ``r2``.
-        The Brier score or the mean squared error is always shown.
+        Further scores: names of scikit-learn's scorers, or a dict of those or of
+        ``make_scorer``'s results. By default ``accuracy`` or ``r2``. The verdict rests
+        on the ranking score and the loss, which are always shown.
     names : (str, str), default=("before", "after")
         What the page calls the two versions.
     title : str, default="Change report"
@@ -153,44 +136,85 @@ def change_report(
     >>> "1 threshold moved" in change_report(before, after, X, y).to_html()
     True
     """
-    check_title(title)
-    names = check_names(names)
+    title, names = check_title(title), check_names(names)
     if test is not None and not isinstance(test, ChangeTest):
         raise TypeError(
             f"test must be the result of change_test; got {type(test).__name__}."
         )
-    versions = Versions(before, after, X, y, sample_weight)
-    page = _Page(versions, X, names, _scorers(scoring, versions))
-    verdict = [page.headline(), page.rows_sentence(), *page.performance_sentences()]
-    if test is None:
-        verdict.append(
-            "Whether the data itself changed was not tested. For that, pass the result "
-            "of change_test as test."
+    _check_refits(training, n_refits)
+    decision = Decision(threshold, top_share, pos_label)
+    both = Predictions(before, after, X, y, sample_weight, groups, decision)
+    scorers = _scorers(scoring, both)
+    nodes = [nodes_of(view) for view in both.views]
+    are_trees = all(one is not None for one in nodes)
+    if X is None and not are_trees:
+        raise ValueError(
+            f"{'before' if nodes[0] is None else 'after'} is no single tree that can "
+            "be read, so only its predictions can be compared. Pass X."
         )
-    else:
-        verdict.insert(1, test.verdict)
-    parts = [
-        page.change_section(),
-        _update_section(before, after),
-        page.tree_section(),
-        page.move_section(),
-        page.performance_section(),
-        "" if test is None else _test_section(test),
-        versions_record((before, after), versions, names, y),
+    performance = None if y is None else Performance(both)
+    trees = TreeChanges(Versions(both), performance) if are_trees else None
+    columns = None if are_trees else drivers(both)
+    used = trees.used if trees else [[], []]
+    if columns is not None:
+        used = [
+            sorted(columns["name"][columns[key] > 0]) for key in ("before", "after")
+        ]
+    record = [
+        item
+        for model, name, tree in zip((before, after), names, nodes, strict=True)
+        for item in describe_version(model, name, tree is not None)
     ]
-    return ChangeReport(title, body_of(title, verdict, parts))
+    if y is not None:
+        record.append(
+            ("Target", describe_target(y, both.classes is not None, both.weights))
+        )
+    body = render(
+        "change.html",
+        title=title,
+        names=names,
+        both=both,
+        overall=_overall(both, nodes),
+        performance=performance,
+        scores={
+            name: [performance.score(side, scorer) for side in both.sides]
+            for name, scorer in scorers.items()
+            if performance
+        },
+        has_scoring=scoring is not None,
+        trees=trees,
+        drivers=columns,
+        entering=[name for name in used[1] if name not in used[0]],
+        leaving=[name for name in used[0] if name not in used[1]],
+        flips=None if X is None else _flips(both, columns),
+        chance=_chance(both, training, n_refits),
+        test=test,
+        test_text=_change_test,
+        record=record + provenance(before, after),
+    )
+    return ChangeReport(title, body)
 
 
-def _scorers(scoring: Any, versions: Versions) -> Mapping[str, Any]:
-    if versions.target is None:
+def _check_refits(training: Any, count: Any) -> None:
+    if check_count(count, "n_refits", 0) == 1:
+        raise ParameterError.of("n_refits", "0, or 2 or more to compare", count)
+    if training is None:
+        return
+    if not isinstance(training, (tuple, list)) or len(training) not in (2, 3):
+        raise TypeError("training must be (X, y), or (X, y, sample_weight).")
+    size = require_rows(training[0], "training[0]")
+    require_length(training[1], size, "training[1]", "training[0]")
+    check_weights((*training, None)[2], size, "training[2]", "training[0]")
+
+
+def _scorers(scoring: Any, both: Predictions) -> Mapping[str, Any]:
+    if both.target is None:
         if scoring is not None:
             raise ValueError("scoring needs X and y. Pass them too.")
         return {}
     if scoring is None:
-        scoring = ["r2"] if np.ptp(versions.target) else []
-        if versions.classes is not None:
-            two = len(versions.classes) == len(np.unique(versions.target)) == 2
-            scoring = ["roc_auc", "accuracy"] if two else ["accuracy"]
+        scoring = ["r2"] if np.ptp(both.target) else []
+        scoring = scoring if both.classes is None else ["accuracy"]
     if not isinstance(scoring, Mapping):
         several = isinstance(scoring, (list, tuple, set))
         listed = scoring if several else [scoring]
@@ -204,332 +228,119 @@ def _scorers(scoring: Any, versions: Versions) -> Mapping[str, Any]:
     return scoring
 
 
-class _Page:
-    """The parts of the page that come from the two trees and the rows."""
+def _overall(both: Predictions, nodes: list[Any]) -> dict[str, Any]:
+    """Give the overall rate or mean, wherever it is known, and the class that it is of.
 
-    def __init__(
-        self,
-        versions: Versions,
-        X: Any,
-        names: Sequence[str],
-        scorers: Mapping[str, Any],
-    ) -> None:
-        self.versions, self.names = versions, names
-        self.sides = versions.before, versions.after
-        self.n_rows, self.has_y = len(versions.weights), versions.target is not None
-        self.changes = versions.changes()
-        self.scores = {
-            name: [versions.score(side, scorer) for side in self.sides]
-            for name, scorer in scorers.items()
+    ``nodes`` holds each version's tree, or None. The class is the one of the score, or
+    else the rarer of two, or of more the one whose rate moved most.
+    """
+    rates: dict[str, Any] = {}
+    for view, tree in zip(both.views, nodes, strict=True):
+        if tree is not None and tree.observed is not None:
+            root = tree.observed[0]
+            rates[view.name] = (
+                root if tree.classes is None else both.spread(root, tree.classes)
+            )
+    if both.target is not None:
+        rates["given"] = both.mean(both.target_columns)
+    if both.X is not None and both.has_outputs:
+        rates["old_output"], rates["new_output"] = (
+            both.mean(s.outputs) for s in both.sides
+        )
+    known, place = list(rates.values()), 0
+    if both.classes is None:
+        return {"label": None} | {key: rate[0] for key, rate in rates.items()}
+    if both.decision.pos_label is not None or both.decision.selects or not known:
+        place = both.score_column or 0
+    elif len(both.classes) == 2:
+        place = int(rates.get("given", known[0])[1] <= 0.5)
+    else:
+        place = int(np.ptp(known, axis=0).argmax())
+    found = {"label": class_text(both.classes[place]), "place": place}
+    return found | {key: rate[place] for key, rate in rates.items()}
+
+
+def _flips(both: Predictions, columns: dict[str, Array] | None) -> dict[str, Any]:
+    """Count the decisions that flip, by direction, and find rules for them.
+
+    ``columns`` is the table of drivers. Without it, no rules are sought.
+    """
+    (old, new), counts = both.sides, both.weights > 0
+    flipped = both.flipped & counts
+    moves: dict[str, Array] = {}
+    if both.has_outputs:
+        moved, rises = counts & (both.shift > both.tolerance), np.less(*both.scores)
+        moves = {"score moves": moved}
+        if both.score_column is not None:
+            moves = {"score rises": moved & rises, "score falls": moved & ~rises}
+    if both.decides_values:
+        kinds = {
+            key.replace("score", "prediction"): rows for key, rows in moves.items()
         }
-        #: The trees as they are shown: with the rates of the rows given, if any.
-        self.trees = []
-        for side, key in zip(self.sides, ("old", "new"), strict=True):
-            nodes = versions.observed(side) if self.has_y else side.nodes
-            nodes = nodes if X is None else worded_for(nodes, X)
-            rerouted = nodes.feature[
-                self.changes[key][self.changes["kind"] == REROUTED]
-            ]
-            with_missing = nodes.features_with_missing | set(rerouted.tolist())
-            self.trees.append(replace(nodes, features_with_missing=with_missing))
-
-    def headline(self) -> str:
-        old, changes = self.trees[0], self.changes
-        if not len(changes["kind"]):
-            if self.versions.has_outputs:
-                return "Nothing changed: the two versions have the same rules."
-            return "The two versions have the same rules and labels."
-        counts = Counter(changes["kind"][changes["notable"]].tolist())
-        done = [
-            f"{plural(counts[kind], noun)} {verb}"
-            for kind, (noun, verb) in _COUNTED.items()
-            if counts[kind]
-        ]
-        if counts[REFRESHED]:
-            what = "value" if old.classes is None else "rate"
-            done.append(
-                f"{plural(counts[REFRESHED], what)} moved by {self.tolerance()}"
-            )
-        kept = sum(
-            pair.kind == KEPT and old.feature[pair.old] != LEAF
-            for pair in self.versions.pairs
+    elif both.decision.selects:
+        kinds = {"newly selected": flipped & new.decisions}
+        kinds["no longer selected"] = flipped & old.decisions
+    else:
+        pairs = zip(
+            old.decisions[flipped].tolist(),
+            new.decisions[flipped].tolist(),
+            strict=True,
         )
-        return (
-            f"The new version keeps {kept:,} of {plural(len(old.splits), 'split')}: "
-            f"{', '.join(done) or 'only its leaves moved, and by little'}."
-        )
-
-    def tolerance(self) -> str:
-        size = self.versions.tolerance
-        if self.versions.classes is None:
-            return f"more than {short_number(size)}"
-        return f"more than {100 * size:.0f} points"
-
-    def rows_sentence(self) -> str:
-        if not self.n_rows:
-            return ""
-        versions, (old, new) = self.versions, self.sides
-        shares = {"change rule": versions.changes_rule}
-        if versions.classes is not None:
-            shares["get another label"] = old.predictions != new.predictions
-        if versions.has_outputs:
-            what = "value" if versions.classes is None else "probability"
-            shares[f"move in {what} by {self.tolerance()}"] = versions.shifted
-        *first, last = (
-            f"{percent(np.average(rows, weights=versions.weights))} {text}"
-            for text, rows in shares.items()
-        )
-        return (
-            f"Of the {plural(self.n_rows, 'row')} given, {', '.join(first)} and {last}."
-        )
-
-    def performance_sentences(self) -> list[str]:
-        if not self.has_y:
-            return []
-        versions = self.versions
-        _, low, high = versions.gain()
-        how = "The difference is within noise"
-        if low > 0 or high < 0:
-            how = f"The new version does {'better' if low > 0 else 'worse'} on them"
-        elif low == high:
-            how = "Both versions do the same on them"
-        old, new = (short_number(loss) for loss in versions.mean_losses())
-        scores = [
-            f"{name} goes from {number(first)} to {number(second)}"
-            for name, (first, second) in self.scores.items()
-            if not math.isnan(first + second)
-        ]
-        scores.append(f"the {versions.loss_name} from {old} to {new}")
-        sentences = [f"{how}: {', '.join(scores)}."]
-        for name, side in zip(self.names, self.sides, strict=True):
-            if versions.was_fitted_on_rows(side):
-                sentences[0] += (
-                    f" These seem to be the rows that “{name}” was fitted on, which "
-                    "flatters it."
-                )
-        return sentences
-
-    def output(self, nodes: Nodes, leaf: int) -> str:
-        """Write a leaf's own probability; nothing if it has none."""
-        if nodes.classes is None or nodes.probabilities is None:
-            return ""
-        shown = nodes.value[leaf]
-        if len(nodes.classes) == 2:  # both trees must speak of the same class
-            source = self.trees[self.trees[0].probabilities is None]
-            (shown,) = rated_classes(source, np.array([0]))
-        share = share_text(nodes.probabilities[leaf, shown])
-        return f"P({nodes.classes[shown]}) = {share}"
-
-    def prediction(self, nodes: Nodes, leaf: int) -> str:
-        output = self.output(nodes, leaf)
-        return f"<b>{escape(format_prediction(nodes, leaf))}</b>{aside(output)}"
-
-    def node(self, nodes: Nodes, node: int, kind: str) -> str:
-        if nodes.feature[node] == LEAF:
-            return self.prediction(nodes, node)
-        text = f"<b>{escape(split_text(nodes, node))}</b>"
-        below = int(np.sum(nodes.feature[node + 1 : nodes.ends[node]] != LEAF))
-        if below and kind in _FILLS:
-            text += aside(f"and {plural(below, 'split')} below")
-        return text
-
-    def change_section(self) -> str:
-        changes = list(rows_of(self.changes))
-        if not changes:
-            return ""
-        places = path_conditions(self.trees[0], [change["old"] for change in changes])
-        rows, loss = [], self.versions.mean_losses()[0] if self.has_y else math.nan
-        reaching = self.versions.rows_at(self.versions.before)
-        for count, (change, where) in enumerate(zip(changes, places, strict=True), 1):
-            kind, there = change["kind"], round(reaching[change["old"]])
-            reached = escape(f"{change['n_rows']:,} ({percent(change['share'])})")
-            if there != change["n_rows"]:
-                reached += "<br>" + aside(f"the rule holds {there:,}")
-            rows.append(
-                [
-                    f"<b>{count}. {kind}</b><br>{aside(_place(where))}",
-                    self.node(self.trees[0], change["old"], kind),
-                    self.node(self.trees[1], change["new"], kind),
-                    reached if self.n_rows else "",
-                    _gain(
-                        change["gain"], change["gain_low"], change["gain_high"], loss
-                    ),
-                ]
-            )
-        advice = "Changes to the splits come first, from the root down."
-        if self.n_rows:
-            advice += (
-                " Each is placed by its rule in the old version. A row counts once, "
-                "at the first change that affects it."
-            )
-        if self.has_y:
-            advice += (
-                f" The gain is the fall in the {self.versions.loss_name} of all rows, "
-                "as a share of the old one, with its 95% interval. The gains add up to "
-                "the whole difference."
-            )
-        headings = ["Change", *self.names, "Rows", "Gain"]
-        body = table(headings, rows, total=len(self.changes["kind"]))
-        return section("The changes", advice, body)
-
-    def tree_section(self) -> str:
-        columns = "".join(
-            f"<div><h3>{escape(name)}</h3>{self.tree(side)}</div>"
-            for side, name in enumerate(self.names)
-        )
-        advice = "A leaf shows what its version predicts, and then "
-        if self.has_y:
-            advice += "what the rows given show there, with a 95% interval."
-            if any(map(self.versions.was_fitted_on_rows, self.sides)):
-                advice += (
-                    " A version that was fitted on these rows chose its leaves on "
-                    "them, so its intervals are wider."
-                )
-        else:
-            advice += "what its own training rows showed, if the tree records that."
-        if not self.versions.has_outputs:
-            advice += (
-                " A tree from JSON format 1 holds labels alone, so probabilities are "
-                "not compared."
-            )
-        body = f'{colour_key("", EDITS)}<div class="sides">{columns}</div>'
-        return section("The two trees", advice, body)
-
-    def tree(self, side: int) -> str:
-        versions, version, nodes = self.versions, self.sides[side], self.trees[side]
-        boxes = plain_boxes(nodes)
-        fresh = self.has_y and not versions.was_fitted_on_rows(version)
-        rates = rate_texts(nodes, nodes.leaves, fresh=fresh)
-        for leaf, rate in zip(nodes.leaves, rates, strict=True):
-            rows = (
-                "" if nodes.n_rows is None else plural(round(nodes.n_rows[leaf]), "row")
-            )
-            details = self.output(nodes, leaf), rows, rate
-            boxes[leaf].details = tuple(filter(None, details))
-        for count, change in enumerate(rows_of(self.changes, None), 1):
-            if change["notable"]:
-                top, kind = change["new" if side else "old"], change["kind"]
-                fill = EDITS[_FILLS.get(kind, ("changed", "changed"))[side]]
-                for box in boxes[top : nodes.ends[top] if kind in _FILLS else top + 1]:
-                    box.fill, box.edited = fill, True
-                boxes[top].details += (f"change {count}: {kind}",)
-        return tree_list(boxes)
-
-    def move_section(self) -> str:
-        if not self.n_rows or not len((moves := self.versions.moves())["old"]):
-            return ""
-        cells = [
-            [
-                f"{escape(_place(rule))}: {self.prediction(nodes, leaf)}"
-                for leaf, rule in zip(
-                    leaves, path_conditions(nodes, leaves), strict=True
-                )
-            ]
-            for nodes, key in zip(self.trees, ("old", "new"), strict=True)
-            for leaves in [moves[key][:LISTED_ROWS].tolist()]
-        ]
-        rows = [
-            [escape(f"{move['n_rows']:,} ({percent(move['share'])})"), old, new]
-            for move, old, new in zip(rows_of(moves), *cells, strict=True)
-        ]
-        regions = (side.leaves for side in self.sides)
-        score = adjusted_region_score(*regions, sample_weight=self.versions.weights)
-        return section(
-            "The rows that move",
-            "From their old rule to their new one, the largest group first. The two "
-            f"versions have an adjusted_region of {score:.2f} on these rows, where 0 "
-            "is chance and 1 is the same groups.",
-            table(["Rows", *self.names], rows, total=len(moves["old"])),
-        )
-
-    def performance_section(self) -> str:
-        if not self.has_y:
-            return ""
-        versions = self.versions
-        rows = [
-            [escape(name), number(old), number(new), number(new - old)]
-            for name, (old, new) in self.scores.items()
-        ]
-        old, new = versions.mean_losses()
-        mean, low, high = versions.gain()
-        name = f"{versions.loss_name} (lower is better)"
-        rows.append(
-            [name, short_number(old), short_number(new), _gain(mean, low, high, old)]
-        )
-        return section(
-            "The performance",
-            "On the rows given. Rows that a version was fitted on flatter it, and the "
-            "95% intervals take the rows to be independent.",
-            table(["Score", *self.names, "Gain"], rows),
-        )
-
-
-def _place(conditions: str) -> str:
-    return "all rows" if conditions == "always" else conditions
-
-
-def _gain(mean: float, low: float, high: float, old_loss: float) -> str:
-    """Write a gain as a share of the old loss, in bold if its interval leaves out 0."""
-    if math.isnan(mean):
-        return ""
-    if low == high == 0:
-        return "0"
-    text, *ends = (
-        f"{round(one / old_loss, 4) + 0.0:+.2%}" if old_loss else f"{one:+.2g}"
-        for one in (mean, low, high)
+        kinds = {
+            f"{class_text(a)} → {class_text(b)}": flipped
+            & (old.decisions == a)
+            & (new.decisions == b)
+            for a, b in sorted(set(pairs))
+        }
+    kinds = dict(sorted(kinds.items(), key=lambda kind: -both.mean(kind[1])))
+    # Under a rare outcome, labels can all stay while every score moves.
+    explained = dict(list(kinds.items())[:_EXPLAINED_KINDS]) if flipped.any() else moves
+    rules = [] if columns is None else concentrations(both, explained, columns)
+    commonest = (
+        max(both.mean(old.decisions == c) for c in both.classes)
+        if both.classes is not None and not both.decision.selects
+        else 0
     )
-    text = f"<b>{text}</b>" if low > 0 or high < 0 else text
-    interval = "" if math.isnan(low) else aside(f"[{', '.join(ends)}]")
-    return f'<span class="short">{text}{interval}</span>'
+    return {
+        "n_rows": int(counts.sum()),
+        "count": int(flipped.sum()),
+        "share": both.mean(flipped),
+        "moved": both.mean(both.shift > both.tolerance) if moves else None,
+        "commonest": commonest,
+        "table": {
+            "kind": list(kinds),
+            "n_rows": [int(rows.sum()) for rows in kinds.values()],
+            "share": [both.mean(rows) for rows in kinds.values()],
+        },
+        "rules": as_columns(rules) if rules else None,
+    }
 
 
-def _update_section(before: Any, after: Any) -> str:
-    """Give an anchored tree's own reasons, if ``before`` is what it started from."""
-    core = unwrap(after).core
-    if getattr(core, "previous_", None) != as_tree(before):
-        return ""
-    done = in_order(core.changes_, core.changes_["action"] != "kept")
-    rows = [
-        [
-            f"<b>{escape(row['action'])}</b><br>{aside(_place(row['rule']))}",
-            *(escape(row[key]) for key in ("before", "after", "reason")),
-            f"{row['n_rows']:,}",
-            *(short_number(row[key]) for key in ("loss_saved", "price")),
-        ]
-        for row in rows_of(done)
-    ]
-    if not rows:
-        return ""
-    headings = ["Action", "Before", "After", "Reason", "Rows", "Loss saved", "Price"]
-    return section(
-        "The update",
-        "Why the anchored update changed what it did, by its own training rows.",
-        table(headings, rows, total=len(done["action"]), source="changes_"),
-    )
-
-
-def _test_section(test: ChangeTest) -> str:
-    rows = []
-    for place, row in enumerate(rows_of(test.segments)):
-        rates = " → ".join(segment_rates(test.segments, place))
-        pvalue = escape(pvalue_text(row["pvalue"]))
-        rows.append(
-            [
-                escape(_place(row["rule"])),
-                escape(f"{percent(row['share_old'])} → {percent(row['share_new'])}"),
-                number(row["psi"]),
-                escape(f"{row['label']} {rates}" if "label" in row else rates),
-                f"<b>{pvalue}</b>" if row["pvalue"] <= ALPHA else pvalue,
-            ]
-        )
-    what = "Rate" if "label" in test.segments else "Mean"
-    headings = ["Segment", "Share of rows", "PSI", what, "p-value"]
-    sizes = (f"{test.segments[key].sum():,}" for key in ("n_old", "n_new"))
-    return section(
-        "The data",
-        "The {} old rows against the {} new ones, in the leaves of a third tree that "
-        "was fitted on both. PSI is a segment's part of the population stability "
-        "index. The p-values allow for the number of segments.".format(*sizes),
-        table(headings, rows, total=len(test.segments["rule"]), source="segments")
-        + paragraph(yardstick_text(test), "soft"),
-    )
+def _chance(both: Predictions, training: Any, count: int) -> dict[str, Any]:
+    """Measure the flips between refits of a version's learner, or say why not."""
+    if not count or both.X is None:
+        return {}
+    if training is None and both.y is None:
+        return {"why_not": "That needs outcomes: y, or training."}
+    for side in (1, 0):
+        if (learner := learner_of(view := both.views[side])) is not None:
+            break
+    else:
+        return {"why_not": "Neither version holds a learner that could be refitted."}
+    try:
+        shares = chance_flips(both, view, learner, count, training)
+    except Exception as error:  # each library has errors of its own
+        if training is not None:
+            raise
+        return {"why_not": f"The learner cannot be refitted on the rows given: {error}"}
+    if not shares:
+        return {"why_not": "There are too few rows."}
+    return {
+        "share": np.mean(shares),
+        "low": min(shares),
+        "high": max(shares),
+        "n_refits": count,
+        "side": side,
+        "n_rows": len(training[1]) if training else np.count_nonzero(both.weights),
+        "on_training": bool(training),
+    }

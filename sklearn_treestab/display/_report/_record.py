@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import platform
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any
@@ -13,14 +13,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from sklearn_treestab.display._report._html import (
-    LISTED_ROWS,
-    escape,
-    facts,
-    section,
-    table,
-)
-from sklearn_treestab.inspection._change._versions import Versions
 from sklearn_treestab.model_selection import MostStableWithin
 from sklearn_treestab.model_selection._scorer import marks_constant
 from sklearn_treestab.model_selection._selection import settings_of, split_scores
@@ -133,21 +125,15 @@ def provenance(*models: Any, fitted: bool = True) -> list[tuple[str, str]]:
     ]
 
 
-def versions_record(
-    models: Sequence[Any], versions: Versions, names: Sequence[str], y: Any
-) -> str:
-    """Write the record of a change report."""
-    items = []
-    for name, model in zip(names, models, strict=True):
-        tree = as_tree(model)
-        digest = hashlib.sha256(tree.to_json().encode()).hexdigest()
-        size = f"{tree.n_leaves:,} leaves, depth {tree.depth}"
-        items.append((name, f"{size}; SHA-256 of its to_json(): {digest}"))
-        items += [(f"{name}: {key}", text) for key, text in describe_model(model)]
-    if y is not None:
-        classifies = versions.classes is not None
-        items.append(("Target", describe_target(y, classifies, versions.weights)))
-    return section("The record", "", facts([*items, *provenance(*models)]))
+def describe_version(model: Any, name: str, is_tree: bool) -> list[tuple[str, str]]:
+    """Describe one of several models on a page, and identify a single tree."""
+    items = [(f"{name}: {key}", text) for key, text in describe_model(model)]
+    if not is_tree:
+        return items
+    tree = as_tree(model)
+    digest = hashlib.sha256(tree.to_json().encode()).hexdigest()
+    size = f"{tree.n_leaves:,} leaves, depth {tree.depth}"
+    return [(name, f"{size}; SHA-256 of its to_json(): {digest}"), *items]
 
 
 def check_search(search: Any) -> None:
@@ -159,7 +145,7 @@ def check_search(search: Any) -> None:
         )
 
 
-def search_section(search: Any) -> str:
+def search_table(search: Any) -> dict[str, Any]:
     """List a search's candidates: its choice, then the others from the best down."""
     results, chosen = search.cv_results_, getattr(search, "best_index_", None)
     keys = [
@@ -172,29 +158,28 @@ def search_section(search: Any) -> str:
     order = sorted(ranked.tolist(), key=lambda place: place != chosen)
     is_ours = isinstance(search.refit, MostStableWithin)
     close = search.refit.within_noise(results) if is_ours else ()
-    rows = []
-    for place in order[:LISTED_ROWS]:
-        params = escape(settings_of(results, place) or "no parameters")
-        other = params + " (within noise)" * (place in close)
-        rows.append([f"<b>{params}</b> (chosen)" if place == chosen else other])
-        for key in keys:
-            mean, std = (
-                results[f"{kind}_test_{key}"][place] for kind in ("mean", "std")
-            )
-            cell = "failed" if np.isnan(mean) else f"{number(mean)} ± {std:.3f}"
-            own = split_scores(results, key)[:, place]
-            rows[-1].append("constant model" if marks_constant(own).all() else cell)
-    headings = ["Candidate", *(_score_name(search, key) for key in keys)]
-    advice = (
-        f"{type(search).__name__} tried {plural(len(order), 'candidate')} on "
-        f"{plural(search.n_splits_, 'split')} (cv={_value(search.cv)}), with "
-        f"refit={search.refit!r}. Each score has its standard deviation over the "
-        "splits. The chosen candidate's score is optimistic, since it was chosen on it."
-    )
-    if is_ours:
-        advice += " " + search.refit.summary(results).partition("\n\n")[0]
-    body = table(headings, rows, total=len(order), source="cv_results_")
-    return section("The search", advice, body)
+
+    def cell(key: str, place: int) -> str:
+        mean, std = (results[f"{kind}_test_{key}"][place] for kind in ("mean", "std"))
+        if marks_constant(split_scores(results, key)[:, place]).all():
+            return "constant model"
+        return "failed" if np.isnan(mean) else f"{number(mean)} ± {std:.3f}"
+
+    table = {
+        "settings": [settings_of(results, k) or "no parameters" for k in order],
+        "chosen": [k == chosen for k in order],
+        "close": [k in close for k in order],
+    }
+    table["scores"] = [[cell(key, k) for key in keys] for k in order]
+    return {
+        "name": type(search).__name__,
+        "n_splits": search.n_splits_,
+        "cv": _value(search.cv),
+        "refit": repr(search.refit),
+        "note": search.refit.summary(results).partition("\n\n")[0] if is_ours else "",
+        "scores": [_score_name(search, key) for key in keys],
+        "table": table,
+    }
 
 
 def _score_name(search: Any, key: str) -> str:

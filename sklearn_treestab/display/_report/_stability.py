@@ -11,28 +11,17 @@ import numpy as np
 
 from sklearn_treestab.display._boxes import (
     RECURS_RELIABLY,
-    UNPROVEN,
     recurrence_boxes,
     recurrence_key,
     trial_of,
 )
-from sklearn_treestab.display._report._ensemble import ensemble_sections
-from sklearn_treestab.display._report._html import (
+from sklearn_treestab.display._plot._features import threshold_histogram
+from sklearn_treestab.display._report._page import (
     Report,
-    aside,
-    body_of,
     check_title,
-    colour_key,
-    escape,
-    facts,
-    meter,
     numbers,
-    paragraph,
+    render,
     rows_of,
-    section,
-    table,
-    threshold_chart,
-    tree_list,
 )
 from sklearn_treestab.display._report._record import (
     check_search,
@@ -40,9 +29,10 @@ from sklearn_treestab.display._report._record import (
     describe_target,
     mismatch,
     provenance,
-    search_section,
+    search_table,
 )
 from sklearn_treestab.inspection._features import feature_table
+from sklearn_treestab.inspection._importance import _stability as drivers
 from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
 from sklearn_treestab.inspection._rows import row_table
 from sklearn_treestab.inspection._rules import rule_table
@@ -68,14 +58,13 @@ from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._wrappers import is_search
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import (
-    format_number,
-    interval_text,
+    in_order,
     number,
     percent,
     plural,
     short_number,
 )
-from sklearn_treestab.utils._validation import check_flag
+from sklearn_treestab.utils._validation import ParameterError, check_flag
 
 Table = Mapping[str, Any]
 
@@ -92,7 +81,9 @@ _VERY_SIMILAR, _FAIRLY_SIMILAR = 0.8, 0.5
 _IMBALANCED = 0.7
 #: From this share of rows with one predicted label, the labels' agreement would.
 _NEARLY_ALL = 0.95
-_LISTED_SURROGATES = 3
+_LISTED_MOVERS = 12
+#: Beside the typical row, the verdict names the one that this share of rows exceeds.
+_TAIL = 0.05
 
 
 class StabilityReport(Report):
@@ -162,7 +153,7 @@ def stability_report(
     True
     """
     resamples = Resamples(evaluation)
-    check_title(title)
+    title = check_title(title)
     check_flag(rounded, "rounded")
     run, summary = resamples.run, evaluation.summary_
     if search is not None:
@@ -170,13 +161,11 @@ def stability_report(
     elif is_search(run.full) and hasattr(run.full, "cv_results_"):
         search = run.full
     findings_on_parts: list[str] = []
-    parts: list[str] = []
-    has_regions = resamples.traits.kind in ("tree", "clusterer")
-    if has_regions:
-        findings_on_parts, parts = _parts(resamples, rounded)
-    if importance is not None or not has_regions:
-        sentences, sections = ensemble_sections(evaluation, importance)
-        findings_on_parts, parts = findings_on_parts + sentences, parts + sections
+    inside = ensemble = None
+    if resamples.traits.kind in ("tree", "clusterer"):
+        inside = _inside(resamples, rounded, findings_on_parts)
+    if importance is not None or inside is None:
+        ensemble = _ensemble(evaluation, resamples, importance, findings_on_parts)
     agreement = _agreement(summary, resamples)
     verdict = [
         *findings_on_parts[:1],
@@ -188,18 +177,35 @@ def stability_report(
     ]
     if evaluation.overlap_:
         verdict.append(design_caveats(run)[0])
-    parts.append(_measure_section(summary, run))
     if search is not None:
         model = search.best_estimator_ if search is run.full else run.estimator
         verdict.append(mismatch(search, model))
-        parts.append(search_section(search))
-    parts.append(_record_section(resamples))
-    return StabilityReport(title, body_of(title, verdict, parts))
+    silent = silent_measures(run)
+    body = render(
+        "stability.html",
+        title=title,
+        verdict=verdict,
+        inside=inside,
+        ensemble=ensemble,
+        data=resamples.data,
+        classifies=resamples.traits.task == "classification",
+        summary=in_order(summary, ~np.isin(summary["measure"], list(silent))),
+        silent=silent,
+        caveats=design_caveats(run),
+        findings=findings(run),
+        search=None if search is None else search_table(search),
+        record=_record(resamples),
+        MEASURES=MEASURES,
+        possible_interval=possible_interval,
+        histogram=_histogram,
+        is_uneven=lambda weights: weights is not None and bool(np.ptp(weights)),
+    )
+    return StabilityReport(title, body)
 
 
-def _parts(resamples: Resamples, rounded: bool) -> tuple[list[str], list[str]]:
-    """Return sentences and sections on what is inside the models."""
-    omissions = []
+def _inside(resamples: Resamples, rounded: bool, verdict: list[str]) -> dict[str, Any]:
+    """Tabulate what is inside the models, and add the findings to ``verdict``."""
+    omissions: list[str] = []
 
     def attempt(make: Callable[[Resamples], Any]) -> Any:
         try:
@@ -210,21 +216,76 @@ def _parts(resamples: Resamples, rounded: bool) -> tuple[list[str], list[str]]:
 
     found = attempt(partial(Recurrence, rounded=rounded))
     rules = attempt(partial(rule_table, rounded=rounded))
-    sentences, parts = [], [] if rules is None else [_rule_section(rules, resamples)]
-    if found is not None:
-        trial = None if rules is None else attempt(trial_of)
-        verdicts = None if trial is None else trial.table()
-        sentences.append(_split_verdict(found.table, verdicts))
-        sentences += [] if trial is None else trial.doubts
-        if rules is not None:
-            boxes = recurrence_boxes(found.nodes, found.table, rules, verdicts)
-            body = tree_list(boxes) + colour_key(*recurrence_key(verdicts))
-            body += _tree_advice(resamples, found.nodes)
-            parts.insert(0, section("The tree", "", body))
-        parts.append(_split_section(found.table, verdicts))
-        parts.append(_feature_section(feature_table(resamples, found)))
-    notes = [paragraph(f"Parts are left out. {why}", "soft") for why in omissions[:1]]
-    return sentences, notes + parts
+    parts = dict.fromkeys(["splits", "usage", "boxes"]) | {"omissions": omissions}
+    parts["rules"] = rules and rules | {"observed": write_rates(rules)}
+    if found is None:
+        return parts
+    trial = None if rules is None else attempt(trial_of)
+    tests = None if trial is None else trial.table()
+    verdict += [_split_verdict(found.table, tests), *(trial.doubts if trial else ())]
+    usage = feature_table(resamples, found)
+    used = (usage["frequency"] > 0) | usage["in_full"]
+    return parts | {
+        "boxes": rules and recurrence_boxes(found.nodes, found.table, rules, tests),
+        "key": recurrence_key(tests),
+        "causes": _what_moves_labels(found.nodes),
+        "splits": found.table,
+        "tests": {row["node"]: row for row in rows_of(tests or {}, None)},
+        "usage": in_order(usage, used),
+        "n_unused": int(np.sum(~used)),
+    }
+
+
+def _ensemble(
+    evaluation: Any, resamples: Resamples, importance: Any, verdict: list[str]
+) -> dict[str, Any]:
+    """Find the drivers and the rows that move, and add the findings to ``verdict``."""
+    if importance is not None and not (
+        isinstance(importance, drivers.ImportanceStability)
+        and len(importance.importances) == len(resamples.views)
+    ):
+        expected = "the result of importance_stability on the same evaluation"
+        raise ParameterError.of("importance", expected, importance)
+    parts: dict[str, Any] = {"omissions": {}, "drivers": None, "movers": None}
+    try:
+        if importance is None:
+            importance = drivers.importance_stability(
+                evaluation, n_jobs=evaluation.n_jobs
+            )
+        finding, *parts["details"] = drivers.findings(importance)
+        verdict.append(finding)
+        parts["drivers"] = importance
+    except NotInspectableError as error:
+        parts["omissions"]["drivers"] = str(error)
+    try:
+        finding, parts["movers"] = _movers(resamples)
+        verdict.append(finding)
+    except NotInspectableError as error:
+        parts["omissions"]["rows"] = str(error)
+    return parts | {"steady": drivers.STEADY_SHARE, "rank_range": drivers.rank_range}
+
+
+def _movers(resamples: Resamples) -> tuple[str, Table]:
+    """Return a sentence on how far scores move, and the rows that move most."""
+    # A forest memorises its training rows, so those would seem to move the most.
+    columns = row_table(resamples, resamples.data.holds_out_twice())
+    key = next(key for key in ("probability_std", "std", "flip_rate") if key in columns)
+    counted = resamples.rows[np.isfinite(columns[key][resamples.rows])]
+    if not len(counted):
+        raise NotInspectableError("No row that counts was held out from two models.")
+    spreads = columns[key][counted]
+    worst = in_order(
+        columns, counted[np.argsort(-spreads, kind="stable")[:_LISTED_MOVERS]]
+    )
+    if key == "flip_rate":
+        share = percent(np.mean(spreads > 0))
+        return f"Some refit gives another label to {share} of rows.", worst
+    typical, tail = np.quantile(spreads, [0.5, 1 - _TAIL])
+    score = "probability" if key == "probability_std" else "prediction"
+    return (
+        f"Between refits, the {score} of the median row has a standard deviation of "
+        f"{typical:.2g}; for {percent(_TAIL)} of rows it is {tail:.2g} or more."
+    ), worst
 
 
 def _split_verdict(splits: Table, verdicts: Table | None) -> str:
@@ -359,32 +420,6 @@ def _commonest_share(labels: Any, weights: Any = None) -> float:
     return float(counts.max() / counts.sum())
 
 
-def _tree_advice(resamples: Resamples, nodes: Nodes) -> str:
-    data, classifies = resamples.data, resamples.traits.task == "classification"
-    what = "rate" if classifies else "mean"
-    sentences = [
-        "This is the tree of all rows. A split is real if shuffled targets seldom give "
-        "any split as good: about 1 tree in 20 gets a false “real”. It recurs in a "
-        "resampled tree that divides the same rows in nearly the same way, on any "
-        "feature. Noise can recur, and a real split with a close rival may not. A leaf "
-        f"shows its observed {what} with a 95% interval, which is widened for the "
-        "optimism of training rows"
-        + ("." if data.groups is None else ", and for the likeness of a group's rows."),
-        "The bars share one scale, which ends at the highest interval.",
-    ]
-    if _is_uneven(data.weights):
-        sentences.append(f"The {what}s are weighted by sample_weight.")
-    if causes := _what_moves_labels(nodes):
-        sentences.append(f"The labels follow {causes}; the rates do not.")
-    if data.fresh:
-        sentences.append("A leaf's rows and its match are those of X_eval.")
-    return paragraph(" ".join(sentences), "soft")
-
-
-def _is_uneven(weights: Any) -> bool:
-    return weights is not None and bool(np.ptp(weights))
-
-
 def _what_moves_labels(nodes: Nodes) -> str:
     """Name what can give a leaf another label than that of most of its rows."""
     causes = ["the class weights"] * (nodes.learner.get("class_weight") is not None)
@@ -396,139 +431,20 @@ def _what_moves_labels(nodes: Nodes) -> str:
     return " and ".join(causes)
 
 
-def _surrogates(shares: Mapping[str, float]) -> str:
-    named = [f"{name} ({percent(share)})" for name, share in shares.items()]
-    more = len(named) - _LISTED_SURROGATES
-    return escape(
-        ", ".join(named[:_LISTED_SURROGATES]) + f" and {more} more" * (more > 0)
-    )
+def _histogram(row: Table) -> tuple[list[Any], Any, tuple[str, str]]:
+    """Lay out thresholds on 100 by 16: their bars, the tree's own, and the ends."""
+    heights, edges = threshold_histogram(row)
+    step, heights = 100 / len(heights), np.ceil(16 * heights / (heights.max() or 1))
+    bars = [
+        (round(place * step, 1), round(0.9 * step, 1), int(height))
+        for place, height in enumerate(heights)
+        if height
+    ]
+    marks = np.unique(np.round(99 * (row["full_cuts"] - edges[0]) / np.ptp(edges)))
+    return bars, marks.astype(int), numbers(edges[0], edges[-1])
 
 
-def _rule_section(rules: Table, resamples: Resamples) -> str:
-    classifies, rows = "prediction_holds" in rules, []
-    # Where all leaves have one label, it holds whatever the trees look like.
-    one_label = classifies and len(set(rules["prediction"].tolist())) == 1
-    for row, rate in zip(rows_of(rules), write_rates(rules), strict=False):
-        outcome = row["prediction"] if classifies else format_number(row["prediction"])
-        start = "Always" if row["rule"] == "always" else f"If {row['rule']} then"
-        match = holds = ""
-        if row["n_rows"]:
-            ends = row["jaccard"], row["ci_low"], row["ci_high"]
-            match = meter(f"{ends[0]:.2f}", *ends)
-            if not classifies:
-                holds = short_number(row["prediction_shift"], 3)
-            elif not one_label:
-                holds = escape(percent(row["prediction_holds"]))
-        size = escape(f"{row['n_rows']:,} ({percent(row['support'])})")
-        rule = f"{escape(start)} <b>{escape(outcome)}</b>"
-        rows.append([rule, size, escape(rate), match, holds])
-    advice = (
-        "The most trustworthy come first. The match is 1 if every resampled tree has a "
-        "leaf with exactly these rows, and near 0 if none has a similar one; its line "
-        "shows resampling error alone."
-    )
-    if not classifies:
-        advice += " Prediction shifts by the typical gap to a resampled tree's."
-    elif not one_label:
-        advice += " The label holds where a resampled tree gives a row the same one."
-    last = "Label holds" if classifies else "Prediction shifts by"
-    data = resamples.data
-    size = "Rows of X_eval" if data.fresh else "Rows"
-    size += " (share of weight)" * _is_uneven(data.weights_eval)
-    observed = "Observed" + " in training" * data.fresh
-    observed += ", weighted" * _is_uneven(data.weights)
-    headings = ["Rule", size, observed, "Match", last]
-    body = table(headings, rows, total=len(rules["rule"]), source="rule_stability")
-    return section("The rules", advice, body)
-
-
-def _split_section(splits: Table, verdicts: Table | None) -> str:
-    tests = {row["node"]: row for row in rows_of(verdicts or {}, None)}
-    rows = []
-    for row in rows_of(splits):
-        share = row["recurrence"], row["ci_low"], row["ci_high"]
-        where = f"where {row['where']}" if row["depth"] else "at the root"
-        cells = [f"<b>{escape(row['test'])}</b>{aside(where)}", "", ""]
-        if test := tests.get(row["node"]):
-            cells[1] = "real" if test["real"] else UNPROVEN
-            pvalue, level = test["pvalue"], test["level"]
-            cells[2] = f"{pvalue:.2g} (limit {level:.2g})"
-        cells += [meter(percent(share[0]), *share), "", _surrogates(row["stand_ins"])]
-        if not math.isnan(row["cut_low"]):
-            cells[4] = " to ".join(numbers(row["cut_low"], row["cut_high"]))
-        rows.append(cells)
-    if not rows:
-        return ""
-    headings = ["Split", "Verdict", "p-value", "Recurs in", "Threshold", "Surrogates"]
-    return section(
-        "The splits",
-        "The most recurrent come first. A split is real if its p-value is within its "
-        "limit. A threshold's range comes from the trees that repeat the split on its "
-        "own feature. A surrogate is another feature on which a tree divides the same "
-        "rows, so the data barely favours one over the other.",
-        table(headings, rows, total=len(splits["node"]), source="split_stability"),
-        folded=True,
-    )
-
-
-def _feature_section(usage: Table) -> str:
-    used = (usage["frequency"] > 0) | usage["in_full"]
-    rows = []
-    for row in rows_of({name: column[used] for name, column in usage.items()}):
-        share = row["frequency"], row["ci_low"], row["ci_high"]
-        note = "" if row["in_full"] else aside("not in the tree above")
-        rows.append(
-            [
-                f"<b>{escape(row['feature'])}</b>{note}",
-                meter(percent(share[0]), *share),
-                meter(percent(row["reach"]), row["reach"]),
-                threshold_chart(row),
-                _surrogates(row["stand_ins"]),
-            ]
-        )
-    headings = ["Feature", "Trees that use it", "Rows that meet it", "Thresholds"]
-    total, unused = int(used.sum()), int((~used).sum())
-    body = table([*headings, "Surrogates"], rows, total=total, source="feature_usage")
-    if unused:
-        body += paragraph(
-            f"No tree splits on {plural(unused, 'more feature')}.", "soft"
-        )
-    return section(
-        "The features",
-        "Deep trees split on nearly every feature somewhere, so look also at the share "
-        "of rows that meet it. Blue bars are the resampled trees' thresholds, by the "
-        "rows that they divide, and orange marks are those of the tree above. One "
-        "narrow peak means a firm threshold.",
-        body,
-        folded=True,
-    )
-
-
-def _measure_section(summary: Table, run: Run) -> str:
-    silent, rows = silent_measures(run), []
-    for row in rows_of(summary, None):
-        measure = MEASURES[row["measure"]]
-        if measure.name in silent:
-            continue
-        better = "Higher" if measure.greater_is_better else "Lower"
-        meaning = aside(f"{measure.meaning}. {better} is more stable.")
-        cells = [
-            f"<b>{measure.name}</b>{meaning}",
-            number(row["mean"]),
-            interval_text(
-                *possible_interval(measure.name, row["ci_low"], row["ci_high"])
-            ),
-            interval_text(row["min"], row["max"]),
-            number(row["to_full"]),
-        ]
-        rows.append(cells)
-    headings = ["Measure", "Mean", "95% interval", "Pairs", "To the model of all rows"]
-    notes = [*findings(run), *(f"{k} is left out: {why}." for k, why in silent.items())]
-    body = table(headings, rows) + paragraph(" ".join(notes), "soft")
-    return section("The measures", " ".join(design_caveats(run)), body)
-
-
-def _record_section(resamples: Resamples) -> str:
+def _record(resamples: Resamples) -> list[tuple[str, str]]:
     run, data, fitted = resamples.run, resamples.data, resamples.has_full
     model = run.full if fitted else run.estimator
     items = describe_model(model, fitted=fitted)
@@ -536,5 +452,4 @@ def _record_section(resamples: Resamples) -> str:
         classifies = resamples.traits.task == "classification"
         items.append(("Target", describe_target(data.y, classifies, data.weights)))
     items.append(("Design", f"{describe_design(run)} {describe_resampling(run)}"))
-    items += provenance(model, fitted=fitted)
-    return section("The record", "", facts(items))
+    return items + provenance(model, fitted=fitted)
