@@ -1,6 +1,7 @@
 """What changed between trees, and what recurs among them."""
 
 from sklearn_treestab.inspection._change._change_test import ChangeTest, change_test
+from sklearn_treestab.inspection._change._predictions import changed_rows
 from sklearn_treestab.inspection._cluster import cluster_trees, representative_tree
 from sklearn_treestab.inspection._diff._tree_diff import TreeDiff, tree_diff
 from sklearn_treestab.inspection._features import feature_usage
@@ -22,6 +23,7 @@ __all__ = [
     "ImportanceStability",
     "TreeDiff",
     "change_test",
+    "changed_rows",
     "cluster_trees",
     "feature_usage",
     "importance_stability",
