@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from scipy.special import rel_entr
+from scipy.special import betaln, rel_entr
 
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils import Array
@@ -243,9 +243,76 @@ def _shrunk(nodes: Nodes, count: Array) -> Array:
     return shrunk if nodes.classes is None else np.clip(shrunk, 0, 1)
 
 
+def without_luck(nodes: Nodes, count: Array, decay: float) -> Array:
+    """Return ``nodes.observed`` less what the choice of each split may have added.
+
+    ``count`` is each node's effective number of rows. A split that is no better than
+    the best of pure noise gives up its whole step, and a better one the ratio of the
+    two to the power of ``decay``.
+    """
+    assert nodes.observed is not None
+    observed, parent = nodes.observed, nodes.parent[1:]
+    count = np.where(count > 0, count, np.nan)
+    steps = observed[1:] - observed[parent]
+    # Both are the likelihood ratio per row. Pearson's would overrate a few rows of a
+    # rare class, and the parent's variance alone would overrate a few outliers.
+    if nodes.variance is None:
+        size = 2 * rel_entr(observed[1:], observed[parent]).sum(axis=1)
+    else:
+        squares = steps[:, 0] ** 2
+        spread = np.maximum(nodes.variance[parent], nodes.variance[1:] + squares / 3)
+        size = squares / np.where(spread > 0, spread, math.inf)
+    # The largest of m squared normal scores is about 2 log m, and n rows give about
+    # log² n thresholds that are as good as independent.
+    tries = max(len(nodes.feature_names), 1) * (1 + np.log1p(count[parent]) ** 2)
+    best, lasting = _luck_of_subsets(nodes, count)[:, parent]
+    luck = 2 * np.logaddexp(np.log(np.nan_to_num(tries, nan=1)), best / 2)
+    luck += max(observed.shape[1] - 2, 0)
+    noise = np.maximum(1 / count[1:] - 1 / count[parent], 0)
+    noise /= np.where(size > 0, size, math.inf)
+    lost = np.maximum(np.minimum(luck * noise, 1) ** decay, lasting * noise)
+    lost = np.append(0, np.minimum(np.nan_to_num(lost), 1))
+    # Two children are one choice, so they give up the same part.
+    pairs = nodes.child_start[:-1][np.diff(nodes.child_start) == 2]
+    twins = nodes.child_list[[pairs, pairs + 1]]
+    lost[twins] = lost[twins].max(axis=0)
+    shrunk = observed.copy()
+    for level in nodes.levels:
+        kept = (1 - lost[level, np.newaxis]) * steps[level - 1]
+        shrunk[level] = shrunk[nodes.parent[level]] + kept
+    return shrunk if nodes.classes is None else np.clip(shrunk, 0, 1)
+
+
+def _luck_of_subsets(nodes: Nodes, count: Array) -> Array:
+    """Return two chi-squares for each split of categories into two sets.
+
+    The first is what the best such split of noise can show. The second is what noise
+    adds however strong the split is, since each category picks its side by its own
+    rows. Sorting c normal scores into two sets explains 2/π of their squares.
+    """
+    found = np.zeros((2, len(nodes)))
+    for split, groups in nodes.branches.items():
+        if len(groups) != 2 or not count[split] > 0:
+            continue
+        sides, node = [set(group) for group in groups], split
+        while node:  # the categories that went another way are no longer a choice
+            node, branch = int(nodes.parent[node]), nodes.branch[node]
+            if nodes.feature[node] == nodes.feature[split]:
+                for other, gone in enumerate(nodes.branches.get(node, ())):
+                    if other != branch:
+                        sides = [side.difference(gone) for side in sides]
+        left, right = (max(len(side), 1) for side in sides)
+        subsets = -2 * (betaln(left + 1, right + 1) + math.log(left + right + 1))
+        present = min(left + right, count[split])
+        mean = 2 / math.pi * present
+        found[0, split] = min(subsets, mean + 2.5 * math.sqrt(present))
+        found[1, split] = max(min(subsets, mean) - 2 * math.log(left + right), 0)
+    return found
+
+
 #: A small leaf's variance is unknown or too low, so it borrows its parent's, with the
 #: weight of this many rows.
-_BORROWED_ROWS = 4
+BORROWED_ROWS = 4
 
 
 def _half_width_of_mean(nodes: Nodes, count: Array, fresh: bool) -> Array:
@@ -253,7 +320,7 @@ def _half_width_of_mean(nodes: Nodes, count: Array, fresh: bool) -> Array:
     freedom = np.maximum(count - 1, 0)
     variance = nodes.variance * count / np.maximum(freedom, 1)
     for level in nodes.levels:
-        borrowed = _BORROWED_ROWS * variance[nodes.parent[level]]
+        borrowed = BORROWED_ROWS * variance[nodes.parent[level]]
         own = freedom[level] * variance[level]
-        variance[level] = (own + borrowed) / (freedom[level] + _BORROWED_ROWS)
-    return stats.t.ppf(0.975, freedom + _BORROWED_ROWS) * np.sqrt(variance / count)
+        variance[level] = (own + borrowed) / (freedom[level] + BORROWED_ROWS)
+    return stats.t.ppf(0.975, freedom + BORROWED_ROWS) * np.sqrt(variance / count)

@@ -1,0 +1,1 @@
+"""Hold live rows against the approved version of a model."""

@@ -1,0 +1,383 @@
+"""Sums for each period and segment, from rows or from a table of counts."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
+from sklearn_treestab.tree._rates import encode_target
+from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import is_frame, missing_mask
+from sklearn_treestab.utils._labels import id_array
+from sklearn_treestab.utils._periods import Periods, read_periods
+
+#: Where groups come back in later periods, their full size is not known for long. Those
+#: of the approved rows are then taken to have at least this many: a year of months.
+_USUAL_GROUP = 12
+
+
+class Sums(NamedTuple):
+    """What some rows add up to, with axes for period, segment and column."""
+
+    #: The sum of the weights, and of their squares. Both have one column.
+    mass: Array
+    squares: Array
+    #: The weighted sum of each class, or of the target less the approved mean.
+    totals: Array
+    #: For regression, the weighted sum of the squares of that.
+    total_squares: Array | None = None
+
+
+class Likeness(NamedTuple):
+    """How many times dependent rows raise a variance, as known by each period.
+
+    Each array has a row for each period. For rates it has a column for each segment and
+    one for all, and for shares that last one alone.
+    """
+
+    #: Among the rows of one period, and among those of all periods so far.
+    within: Array
+    across: Array
+    #: The number of periods that a group's rows spread over.
+    reach: Array
+    #: What is assumed of the approved rows, if their own groups are unknown.
+    approved: Array
+
+    def of_windows(self, ends: Array, lengths: Array) -> Array:
+        """Return the factors for runs of periods, by their last period and length."""
+        within, reach = self.within[ends], np.maximum(self.reach[ends] - 1, 1e-9)
+        part = np.minimum((lengths[:, np.newaxis] - 1) / reach, 1)
+        return within + part * (self.across[ends] - within)
+
+
+@dataclass(frozen=True)
+class Tally:
+    """All that the monitor keeps of the live rows."""
+
+    periods: Array
+    #: The rows in each period and segment, and those whose outcome has arrived.
+    n_rows: Array
+    n_outcomes: Array
+    #: The sums of all rows, with the weight of each segment as their columns.
+    shares: Sums
+    #: The sums of the rows whose outcome has arrived.
+    outcomes: Sums
+    is_weighted: bool = False
+    #: The effect of groups on rates and on shares. None for independent rows.
+    rate_likeness: Likeness | None = None
+    share_likeness: Likeness | None = None
+
+    def n_complete(self, complete_until: Any) -> int:
+        """Count the leading periods whose outcomes count towards the rates."""
+        if complete_until is None:
+            waiting = (self.n_outcomes < self.n_rows).any(axis=1)
+            return int(np.append(waiting, True).argmax())
+        if np.ndim(complete_until) or isinstance(complete_until, bool):
+            raise ValueError(
+                "complete_until must be one period, the last whose outcomes are all "
+                f"in; got {complete_until!r}."
+            )
+        try:
+            labels, kind = self.periods, self.periods.dtype.kind
+            if kind == "M" and not isinstance(complete_until, (int, float, np.number)):
+                return int(np.sum(labels <= np.datetime64(complete_until)))
+            if complete_until in (labels := list(labels)):
+                return labels.index(complete_until) + 1
+            return int(read_periods([*labels, complete_until]).times[-1])
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"complete_until is {complete_until!r}, which has no place among "
+                f"periods such as {self.periods[-1]!r}. Write it as they are written."
+            ) from error
+
+
+def read_outcomes(baseline: Baseline, y: Any, count: int) -> tuple[Array, Array]:
+    """Return the encoded target, with 0 where it is missing, and where it is not."""
+    kind = np.float64 if baseline.nodes.classes is None else np.intp
+    if y is None:
+        return np.zeros(count, kind), np.zeros(count, dtype=bool)
+    values = id_array(y)
+    values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.ndim != 1:
+        raise ValueError(f"y must have one entry per row; got shape {values.shape}.")
+    arrived = ~missing_mask(values)
+    if arrived.all():
+        return encode_target(baseline.nodes, values), arrived
+    target = np.zeros(count, kind)
+    if arrived.any():
+        target[arrived] = encode_target(baseline.nodes, values[arrived])
+    return target, arrived
+
+
+def tally_rows(baseline: Baseline, sample: Sample, periods: Periods) -> Tally:
+    """Add up rows. Those of weight 0 count nowhere."""
+    nodes, weights, groups = baseline.nodes, sample.weights, sample.groups
+    assert nodes.observed is not None
+    shape = len(periods.labels), len(baseline)
+    target, arrived = read_outcomes(baseline, sample.y, len(periods.times))
+    times, segments = periods.times, baseline.segments_of(sample.X)
+    cells = times * shape[1]
+    cells += segments
+
+    def add(values: Array | None, codes: Array = cells, width: int = 1) -> Array:
+        sums = np.bincount(codes, values, shape[0] * shape[1] * width)
+        return sums.reshape(*shape, width).astype(np.float64)
+
+    # The weights of the rows with an outcome. None, for all ones, is much faster.
+    known = None if arrived.all() else arrived
+    if weights is None:
+        n_rows = all_mass = all_squares = add(None)
+        n_outcomes = mass = squares = n_rows if known is None else add(known)
+    else:
+        known = weights * arrived
+        n_rows, all_mass, all_squares = add(weights > 0), add(weights), add(weights**2)
+        n_outcomes, mass, squares = add(known > 0), add(known), add(known**2)
+    if nodes.classes is None:
+        centred = target - nodes.observed[0, 0]
+        weighted = centred if known is None else centred * known
+        outcomes = Sums(mass, squares, add(weighted), add(weighted * centred))
+    else:
+        width = len(nodes.classes)
+        outcomes = Sums(mass, squares, add(known, cells * width + target, width))
+
+    rate_likeness = share_likeness = None
+    if weights is not None or groups is not None:
+        known = np.ones(len(cells)) if known is None else 1.0 * known
+        approved = np.nan_to_num(nodes.observed[nodes.leaves])
+        if nodes.classes is None:
+            errors = [target - approved[segments, 0]]
+        else:
+            tested = range(width == 2, width)
+            errors = [(target == k) - approved[segments, k] for k in tested]
+        if weights is not None:
+            factors = _effect_of_weights(add, known, sum(one**2 for one in errors))
+            outcomes = outcomes._replace(squares=squares * factors)
+        if groups is not None:
+            every = np.ones(len(cells)) if weights is None else weights
+            columns = [every, known, *(known * one for one in errors)]
+            rate_likeness, share_likeness = _effect_of_groups(
+                _pair_sums(columns, times, segments, groups, shape),
+                _pair_sums(columns, times, 0 * segments, groups, (shape[0], 1)),
+            )
+    return Tally(
+        periods.labels,
+        n_rows[..., 0].astype(np.int64),
+        n_outcomes[..., 0].astype(np.int64),
+        _shares(all_mass, all_squares),
+        outcomes,
+        weights is not None,
+        rate_likeness,
+        share_likeness,
+    )
+
+
+def _shares(mass: Array, squares: Array) -> Sums:
+    """Make each segment's sums the rate of being in it, among all rows."""
+    every = np.ones_like(mass)
+    return Sums(
+        *(every * one.sum(axis=1, keepdims=True) for one in (mass, squares)), mass
+    )
+
+
+def _ratio(above: Array, below: Array, default: float) -> Array:
+    return np.where(below > 0, above / np.where(below > 0, below, 1), default)
+
+
+def _effect_of_weights(add: Any, weights: Array, squared_errors: Array) -> Array:
+    """Say how much more than by Kish's rule the weights raise each cell's variance.
+
+    They do if heavy rows have large errors. A segment may not have met such a row yet,
+    so it gets at least the factor of all segments.
+    """
+    terms = weights, weights**2, weights * squared_errors, weights**2 * squared_errors
+    own = np.cumsum([add(one) for one in terms], axis=1)
+    factors = [
+        _ratio(mass * heavy, squares * errors, 1)
+        for mass, squares, errors, heavy in (own, own.sum(axis=2, keepdims=True))
+    ]
+    return np.maximum(np.maximum(*factors), 1)
+
+
+def _pair_sums(
+    columns: list[Array], times: Array, segments: Array, groups: Array, shape: Any
+) -> Array:
+    """Sum each column's products over pairs of rows in one segment, up to each period.
+
+    The axes are column, kind, period and segment. The kinds of pair are a row with
+    itself, two of a group in one period, and two of a group in any.
+    """
+    keys = (groups * shape[1] + segments) * shape[0] + times
+    visits, codes = np.unique(keys, return_inverse=True)
+    owners, when = np.divmod(visits, shape[0])
+    cells, first = when * shape[1] + owners % shape[1], np.searchsorted(owners, owners)
+    found = []
+    for values in columns:
+        sums = np.bincount(codes, values)
+        earlier = np.cumsum(sums) - sums
+        earlier -= earlier[first]
+        kinds = np.bincount(codes, values**2), sums**2, sums * (sums + 2 * earlier)
+        found.append([np.bincount(cells, one, shape[0] * shape[1]) for one in kinds])
+    return np.reshape(found, (len(columns), 3, *shape)).cumsum(axis=2)
+
+
+def _effect_of_groups(by_segment: Array, overall: Array) -> tuple[Likeness, Likeness]:
+    """Turn :func:`_pair_sums` into the likeness of outcomes, and that of segments.
+
+    All segments share one correlation, and each has its own sizes of groups. For
+    shares, the rows of a group count as copies.
+    """
+    _, within, across = overall[0]
+    recurs = (across > within * (1 + 1e-9)) | (np.arange(len(within)) == 0)[:, None]
+    least, rates = np.where(recurs, _USUAL_GROUP, 1), []
+    for sums in (by_segment, overall):
+        known, errors = sums[1], sums[2:].sum(axis=0)
+        found, expected, pooled = (
+            one.sum(axis=2, keepdims=True)
+            for one in (
+                errors[1:] - errors[0],
+                (known[1:] - known[0]) * _ratio(errors[0], known[0], 0),
+                known,
+            )
+        )
+        likeness = np.clip(_ratio(found, expected, 1), 0, 1)
+        sizes = _ratio(known[1:], known[0], 1)
+        within, across = 1 + likeness * (sizes - 1)
+        usual = np.maximum(sizes[1], np.maximum(_ratio(pooled[2], pooled[0], 1), least))
+        across = np.maximum(across, within)
+        approved = np.maximum(1 + likeness[1] * (usual - 1), across)
+        rates.append([within, across, sizes[1] / sizes[0], approved])
+    within, across = _ratio(overall[0, 1:], overall[0, 0], 1)
+    shares = Likeness(within, across, across / within, np.maximum(across, least))
+    return Likeness(*np.concatenate(rates, axis=2)), shares
+
+
+def tally_counts(baseline: Baseline, counts: Any) -> Tally:
+    """Check a table of counts, and lay it out by period and segment."""
+    table, nodes = _Counts(counts), baseline.nodes
+    assert nodes.observed is not None
+    labels, times = read_periods(table.column("period"))
+    leaves = table.numbers("leaf", blank="a row that the tree refuses has no leaf")
+    if len(unknown := np.setdiff1d(leaves, baseline.ids)):
+        raise ValueError(
+            f"counts has leaf {unknown[0]:g}, which this tree lacks: its ids are "
+            f"{baseline.ids[:20].tolist()}. Count with the SQL of this very version."
+        )
+    order = np.argsort(baseline.ids)
+    segments = order[np.searchsorted(baseline.ids[order], leaves)]
+
+    def require(holds: Array, fault: str) -> None:
+        if not holds.all():
+            row = holds.argmin()
+            raise ValueError(
+                f"For period {labels[times[row]]} and leaf {leaves[row]:g}, counts "
+                f"has {fault}"
+            )
+
+    cells = times * len(baseline) + segments
+    require(np.bincount(cells)[cells] == 1, "several rows. Group by these two alone.")
+    n_rows = table.numbers("n_rows")
+    has_outcomes = any(name.startswith(("n_outcomes", "total")) for name in table.names)
+    n_outcomes = table.numbers("n_outcomes") if has_outcomes else 0 * n_rows
+    for name, values in {"n_rows": n_rows, "n_outcomes": n_outcomes}.items():
+        is_count = (values >= 0) & (values == values.round())
+        require(is_count, f"an {name} that is no count. Use COUNT, without weights.")
+    require(
+        n_outcomes <= n_rows,
+        "more outcomes than rows. n_rows is COUNT(*), and n_outcomes is COUNT(target).",
+    )
+
+    def total(name: str) -> Array:
+        # SQL's sum of no values is NULL.
+        return (
+            table.numbers(name, unused=n_outcomes == 0) if has_outcomes else 0 * n_rows
+        )
+
+    def lay_out(*columns: Array) -> Array:
+        found = np.zeros((len(labels), len(baseline), len(columns)))
+        found[times, segments] = np.column_stack(columns)
+        return found
+
+    if nodes.classes is None:
+        first, second, mean = total("total"), total("total_squares"), nodes.observed[0]
+        require(
+            first**2 <= second * n_outcomes * (1 + 1e-4),
+            "a total_squares too small for its total. It is SUM(target * target).",
+        )
+        centred = first - n_outcomes * mean
+        sums = [lay_out(centred), lay_out(second - mean * (first + centred))]
+    else:
+        names = [f"total_{label}" for label in nodes.classes]
+        if len(names) > 2:
+            totals = [total(name) for name in names]
+        else:
+            named = [name.lower() in table.names for name in names]
+            side = int(named[1] or not named[0])
+            totals = [total(names[side] if any(named) else "total")]
+            totals.insert(1 - side, n_outcomes - totals[0])
+        require(
+            (np.min(totals, axis=0) >= 0) & (np.sum(totals, axis=0) == n_outcomes),
+            "totals that do not fit n_outcomes. A total counts the rows of one class, "
+            f"and the classes are {nodes.classes.tolist()[:10]}.",
+        )
+        sums = [lay_out(*totals)]
+    rows, known = lay_out(n_rows), lay_out(n_outcomes)
+    if not rows.any():
+        raise ValueError("n_rows of counts is all zero. Count at least one row.")
+    numbers = (one[..., 0].astype(np.int64) for one in (rows, known))
+    return Tally(labels, *numbers, _shares(rows, rows), Sums(known, known, *sums))
+
+
+class _Counts:
+    """A user's table, whose names may be in any letter case, as SQL engines give."""
+
+    def __init__(self, counts: Any) -> None:
+        if is_frame(counts) and hasattr(counts, "shape"):
+            frame = nw.from_native(counts, eager_only=True, pass_through=True)
+            if isinstance(frame, nw.DataFrame):
+                counts = {name: frame[name].to_native() for name in frame.columns}
+        elif isinstance(counts, list) and counts and hasattr(counts[0], "keys"):
+            counts = {name: [row[name] for row in counts] for name in dict(counts[0])}
+        if not isinstance(counts, Mapping):
+            raise TypeError(
+                "counts must be a dataframe, a dict of columns, or a list of rows "
+                f"with named columns that is not empty; got {type(counts).__name__}. "
+                "Fetch the query's result, as pandas.read_sql(query, connection) does."
+            )
+        self.given = list(counts)
+        self.names = {str(name).lower(): one for name, one in counts.items()}
+        # Classes may differ in their letter case alone.
+        self.names |= {str(name): one for name, one in counts.items()}
+
+    def column(self, name: str) -> Any:
+        values = self.names.get(name, self.names.get(name.lower()))
+        if values is None:
+            raise ValueError(
+                f"counts lacks the column {name!r}: it has {self.given[:12]}. It needs "
+                "period, leaf and n_rows, and for outcomes n_outcomes and total, with "
+                "total_squares for regression, or total_<class> for each class."
+            )
+        return values
+
+    def numbers(self, name: str, *, unused: Any = False, blank: str = "") -> Array:
+        """Read a column of finite numbers, which may be missing where ``unused``."""
+        values = id_array(self.column(name))
+        if values.shape != (len(self.column("period")),):
+            raise ValueError(
+                f"Columns 'period' and {name!r} of counts differ in length."
+            )
+        try:
+            numbers = np.where(missing_mask(values), np.nan, values).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Column {name!r} of counts must hold numbers.") from error
+        numbers[np.isnan(numbers) & unused] = 0
+        if not np.isfinite(numbers).all():
+            raise ValueError(
+                f"Column {name!r} of counts has missing or infinite values"
+                f"{f' ({blank})' * bool(blank)}. Leave those rows out of the query."
+            )
+        return numbers
