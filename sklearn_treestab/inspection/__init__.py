@@ -9,6 +9,11 @@ from sklearn_treestab.inspection._importance._stability import (
     ImportanceStability,
     importance_stability,
 )
+from sklearn_treestab.inspection._monitor._monitor import (
+    SegmentMonitor,
+    monitor_counts,
+    monitor_segments,
+)
 from sklearn_treestab.inspection._rows import row_instability
 from sklearn_treestab.inspection._rules import rule_stability
 from sklearn_treestab.inspection._seeds import seed_stability
@@ -21,12 +26,15 @@ from sklearn_treestab.inspection._splits import split_stability
 __all__ = [
     "ChangeTest",
     "ImportanceStability",
+    "SegmentMonitor",
     "TreeDiff",
     "change_test",
     "changed_rows",
     "cluster_trees",
     "feature_usage",
     "importance_stability",
+    "monitor_counts",
+    "monitor_segments",
     "prune_to_significant",
     "representative_tree",
     "row_instability",
