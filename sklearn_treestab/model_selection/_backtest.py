@@ -15,15 +15,11 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_treestab.learners import AnchoredTreeClassifier, AnchoredTreeRegressor
 from sklearn_treestab.learners._anchored import fit_path, plain_learner
+from sklearn_treestab.learners._refitting import fit_weights, weight_keyword
 from sklearn_treestab.metrics._outputs import ModelSet, read_outputs
 from sklearn_treestab.metrics._registry import get_measure
 from sklearn_treestab.metrics._structure._walk import KEPT, walk_together
-from sklearn_treestab.model_selection._refit import (
-    fit_weights,
-    require_refittable,
-    tolerant_clone,
-    weight_keyword,
-)
+from sklearn_treestab.model_selection._refit import require_refittable, tolerant_clone
 from sklearn_treestab.model_selection._scorer import accepts_weights, check_one_scoring
 from sklearn_treestab.tree import as_tree
 from sklearn_treestab.tree._nodes import LEAF, Nodes

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -14,22 +12,17 @@ from weakref import WeakKeyDictionary
 import joblib
 import numpy as np
 from sklearn.base import clone
-from sklearn.compose import TransformedTargetRegressor
-from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
-from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
 
+from sklearn_treestab.learners._refitting import _at_best_round, rebuild, weight_keyword
 from sklearn_treestab.model_selection._split import can_stratify, stratified_draws
-from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS
 from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._model import ModelView
-from sklearn_treestab.tree._read._wrappers import is_search, unwrap
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
-from sklearn_treestab.utils._estimators import fit_clone, routing_enabled
+from sklearn_treestab.utils._estimators import fit_clone
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._validation import n_rows
 
@@ -62,15 +55,6 @@ _HESSIAN_SUMS = (
     "min_sum_hessian_in_leaf",
     "min_sum_hessian_per_leaf",
 )
-#: LightGBM's other names for ``n_estimators``, and its names for early stopping.
-_LIGHTGBM_ROUNDS = (
-    *("max_iter", "n_iter", "nrounds", "num_boost_round", "num_iteration"),
-    *("num_iterations", "num_round", "num_rounds", "num_tree", "num_trees"),
-)
-_LIGHTGBM_STOPPING = (
-    *("early_stopping", "early_stopping_round", "early_stopping_rounds"),
-    "n_iter_no_change",
-)
 #: The parameters in which a search keeps the values to try.
 _GRIDS = ("param_grid", "param_distributions")
 #: Each scored model's latest clones, so that the scorers of one search share them.
@@ -102,116 +86,6 @@ def require_refittable(estimator: Any, *, fitted: bool) -> None:
             "estimator is or ends in a FrozenEstimator, which ignores fit and so would "
             "look perfectly stable. Pass the estimator itself, not frozen."
         )
-
-
-def rebuild(model: Any, replace: Callable[[Any], Any] = lambda core: core) -> Any:
-    """Copy a fitted model's pipelines around ``replace(core)``, without searches.
-
-    A search stands for its winner. Running it again on a bootstrap would be slow, and
-    repeated rows would leak between its folds.
-    """
-    if is_search(model):
-        return rebuild(model.best_estimator_, replace)
-    if isinstance(model, Pipeline):
-        model = copy.copy(model)
-        name, last = model.steps[-1]
-        model.steps = [*model.steps[:-1], (name, rebuild(last, replace))]
-        return model
-    if isinstance(model, TransformedTargetRegressor):
-        model = copy.copy(model)
-        model.regressor = model.regressor_ = rebuild(model.regressor_, replace)
-        return model
-    if isinstance(model, THRESHOLD_WRAPPERS):
-        model = copy.copy(model)
-        inner = getattr(model, "estimator_", model.estimator)
-        model.estimator = model.estimator_ = rebuild(inner, replace)
-        return model
-    if len(getattr(model, "calibrated_classifiers_", ())) == 1:
-        model, pair = copy.copy(model), copy.copy(model.calibrated_classifiers_[0])
-        model.estimator = pair.estimator = rebuild(pair.estimator, replace)
-        model.calibrated_classifiers_ = [pair]
-        return model
-    return replace(model)
-
-
-def _stops_early(callback: Any) -> bool:
-    return is_from(callback, "xgboost", "EarlyStopping")
-
-
-def _at_best_round(model: Any) -> Any:
-    """Replace a booster's early stopping with the number of rounds that it kept.
-
-    Its clones have no validation rows to stop by.
-    """
-    if is_from(model, "xgboost", "XGBModel") and hasattr(model, "best_iteration"):
-        rounds = model.best_iteration + 1
-        kept = [one for one in model.callbacks or () if not _stops_early(one)]
-        settings: dict[str, Any] = {"early_stopping_rounds": None, "callbacks": kept}
-    elif is_from(model, "lightgbm", "LGBMModel") and model.best_iteration_:
-        rounds = model.best_iteration_
-        given = model.get_params()
-        settings = {key: rounds for key in _LIGHTGBM_ROUNDS if key in given}
-        settings |= {key: 0 for key in _LIGHTGBM_STOPPING if key in given}
-    else:
-        return model
-    return clone(model).set_params(n_estimators=rounds, **settings)
-
-
-def without_early_stopping(
-    estimator: Any, params: Mapping[str, Any]
-) -> tuple[Any, int | None]:
-    """Fix the rounds of a fitted booster that ``params`` gives no rows to stop by.
-
-    Also return their number, or None with an estimator that is left as it is.
-    """
-    parts = unwrap(estimator, fitted=False)
-    settings = parts.core.get_params() if hasattr(parts.core, "get_params") else {}
-    stops = any(settings.get(key) for key in _LIGHTGBM_STOPPING)
-    if (
-        (stops or any(map(_stops_early, settings.get("callbacks") or ())))
-        and not any("eval_" in key for key in params)
-        and all(isinstance(wrapper, Pipeline) for wrapper in parts.wrappers)
-    ):
-        with suppress(NotFittedError):
-            if (core := _at_best_round(parts.core)) is not parts.core:
-                return rebuild(estimator, lambda _: core), core.n_estimators
-    return estimator, None
-
-
-def _weight_request(model: Any) -> bool | str | None:
-    """Return what a model's core asks of routing for its ``sample_weight``."""
-    core = unwrap(model, fitted=False).core
-    own = getattr(get_routing_for_object(core), "fit", None)
-    # A core that routes in turn, as bagging does, has no request of its own.
-    return "sample_weight" if own is None else own.requests.get("sample_weight", False)
-
-
-def weight_keyword(model: Any) -> str | None:
-    """Return the keyword by which a model's ``fit`` takes row weights, if it does."""
-    if routing_enabled():
-        request, routing = _weight_request(model), get_routing_for_object(model)
-        if hasattr(routing, "fit"):  # called directly, where only False refuses them
-            return None if request is False else "sample_weight"
-        keyword = request if isinstance(request, str) else "sample_weight"
-        return keyword if routing.consumes("fit", [keyword]) else None
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        inner = weight_keyword(last)
-        return inner and f"{name}__{inner}"
-    if has_fit_parameter(model, "sample_weight"):
-        return "sample_weight"
-    # Other wrappers hand their fit parameters on as they are.
-    parts = unwrap(model, fitted=False)
-    inside = [*parts.wrappers, parts.core][1:]
-    return weight_keyword(inside[0]) if inside else None
-
-
-def fit_weights(model: Any, params: Mapping[str, Any]) -> Any:
-    """Find the row weights among fit parameters, under a step's prefix or an alias."""
-    keys: list[Any] = [key for key in params if key.split("__")[-1] == "sample_weight"]
-    if routing_enabled():
-        keys.append(_weight_request(model))
-    return next((params[key] for key in reversed(keys) if key in params), None)
 
 
 def _refitted_params(model: Any) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
+from sklearn_treestab.learners._refitting import fit_weights, without_early_stopping
 from sklearn_treestab.metrics._outputs import ModelOutputs, read_outputs
 from sklearn_treestab.metrics._registry import (
     check_applies,
@@ -28,12 +29,7 @@ from sklearn_treestab.metrics._registry import (
     get_measure,
     needs_of,
 )
-from sklearn_treestab.model_selection._refit import (
-    fit_weights,
-    require_refittable,
-    scaled_clone,
-    without_early_stopping,
-)
+from sklearn_treestab.model_selection._refit import require_refittable, scaled_clone
 from sklearn_treestab.model_selection._resampling import (
     Data,
     Run,

@@ -22,11 +22,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_treestab import RegionEncoder, ReplicatedEstimator
 from sklearn_treestab.learners import ConditionalInferenceTreeClassifier
-from sklearn_treestab.model_selection._refit import (
-    scaled_clone,
-    weight_keyword,
-    without_early_stopping,
-)
+from sklearn_treestab.learners._refitting import weight_keyword, without_early_stopping
+from sklearn_treestab.model_selection._refit import scaled_clone
 from tests.model_selection.common import X, Y, tree
 
 
