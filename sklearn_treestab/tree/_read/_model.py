@@ -25,6 +25,7 @@ from sklearn_treestab.tree._read._decision_threshold import (
     with_decisions,
 )
 from sklearn_treestab.tree._read._libraries import find_reader, require_reader
+from sklearn_treestab.tree._read._libraries._native import NativeBooster, is_native
 from sklearn_treestab.tree._read._libraries._protocol import (
     Member,
     MisreadTreeError,
@@ -71,6 +72,10 @@ def traits_of(model: Any, *, fitted: bool = True, name: str = "model") -> Traits
     if isinstance(core, Tree):
         task = "regression" if core.classes is None else "classification"
         return Traits("Tree", kind, task, core._nodes.probabilities is not None, False)
+    if is_native(core):
+        native = NativeBooster(core)
+        task = "classification" if native.classifies else "regression"
+        return Traits("Booster", kind, task, native.has_probabilities, False)
     # A stack cannot predict until a fit gives it its default final estimator.
     is_stack = isinstance(core, (StackingClassifier, StackingRegressor))
     has_predict = is_stack or hasattr(core, "predict")
@@ -125,18 +130,18 @@ class ModelView:
 
     def predict(self) -> Array:
         self._check_columns()
-        return np.asarray(self.model.predict(self.parts.spare(self._rows)))
+        return np.asarray(self._predictor.predict(self.parts.spare(self._rows)))
 
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
         self._check_columns()
         rows = self.parts.spare(self._rows)
-        return self.classes(), np.asarray(self.model.predict_proba(rows))
+        return self.classes(), np.asarray(self._predictor.predict_proba(rows))
 
     def classes(self) -> Array:
         """Return a classifier's labels, of which its core may know only codes."""
         core = self.parts.core
-        owner = self.model if hasattr(self.model, "classes_") else core
+        owner = self._predictor if hasattr(self._predictor, "classes_") else core
         return np.asarray(core.classes if isinstance(core, Tree) else owner.classes_)
 
     def nodes(self, *, splits_only: bool = False, every_row: bool = False) -> Nodes:
@@ -211,6 +216,12 @@ class ModelView:
     def _host(self) -> ModelView:
         """The view whose pipeline the user's rows enter."""
         return self
+
+    @cached_property
+    def _predictor(self) -> Any:
+        core = self.parts.core
+        is_bare = is_native(core) and not self.parts.steps
+        return NativeBooster(core) if is_bare else self.model
 
     @cached_property
     def _rows(self) -> Any:

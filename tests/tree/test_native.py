@@ -1,0 +1,42 @@
+"""Native boosters predict as their scikit-learn wrappers do."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sklearn_treestab.tree._read._model import ModelView
+
+_rng = np.random.default_rng(0)
+X = pd.DataFrame({"a b": _rng.random(200), "c": pd.Categorical(list("xyzy" * 50))})
+SCORE = X["a b"] + (X.c == "x") + _rng.random(200)
+
+
+@pytest.mark.parametrize(
+    ("library", "objective", "n_classes"),
+    [
+        ("lightgbm", "binary", 2),
+        ("lightgbm", "multiclass", 3),
+        ("lightgbm", "poisson", 0),
+        ("xgboost", "binary:logistic", 2),
+        ("xgboost", "multi:softprob", 3),
+        ("xgboost", "multi:softmax", 3),
+        ("xgboost", "reg:squarederror", 0),
+    ],
+)
+def test_a_booster_predicts_as_its_wrapper(library, objective, n_classes):
+    module, is_light = pytest.importorskip(library), library == "lightgbm"
+    name = ("LGBM" if is_light else "XGB") + (
+        "Classifier" if n_classes else "Regressor"
+    )
+    options = {"verbose": -1} if is_light else {"enable_categorical": True}
+    model = getattr(module, name)(n_estimators=9, objective=objective, **options)
+    model.fit(X, pd.qcut(SCORE, n_classes, labels=False) if n_classes else SCORE)
+    view = ModelView(
+        model.booster_ if is_light else model.get_booster(), X[["c", "a b"]]
+    )
+    assert view.traits().task == ("classification" if n_classes else "regression")
+    np.testing.assert_allclose(view.predict(), model.predict(X), rtol=1e-6)
+    if n_classes:
+        classes, probabilities = view.probabilities()
+        assert classes.tolist() == list(range(n_classes))
+        np.testing.assert_allclose(probabilities, model.predict_proba(X), atol=1e-6)
