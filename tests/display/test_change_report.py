@@ -21,7 +21,7 @@ from sklearn_treestab import AnchoredTreeClassifier, Tree, as_tree
 from sklearn_treestab.display import change_report
 from sklearn_treestab.display._report._change_trees import TreeChanges
 from sklearn_treestab.inspection import change_test
-from sklearn_treestab.inspection._change._performance import Performance
+from sklearn_treestab.inspection._change._performance import Performance, nodes_of
 from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.inspection._change._versions import Versions
 from tests.display.common import LABELS, NAMES, loans, text_of
@@ -36,9 +36,16 @@ def nested(spec):
     return Tree.from_nested(spec, feature_names=["u", "v", "w"])
 
 
+def versions_of(*arguments):
+    both = Predictions(*arguments)
+    return Versions(both, [nodes_of(view) for view in both.views])
+
+
 def changes_of(a, b, X=None, y=None, weights=None):
-    both = Predictions(a, b, X, y, weights)
-    return TreeChanges(Versions(both), None if y is None else Performance(both)).changes
+    versions = versions_of(a, b, X, y, weights)
+    return TreeChanges(
+        versions, None if y is None else Performance(versions.both)
+    ).changes
 
 
 def kinds(a, b):
@@ -56,7 +63,7 @@ def test_each_change_gets_its_own_rows_and_gain():
     assert changes["n_rows"].tolist() == [1, 2, 2]
     assert changes["gain"][:, 0] == pytest.approx([-0.4, 0.1, 0.3])
     # The rows of the relabelled leaf stay in it, so they change no rule.
-    moves = Versions(Predictions(a, b, X, y, weights)).moves()
+    moves = versions_of(a, b, X, y, weights).moves()
     assert moves["share"] == pytest.approx([0.4, 0.1, 0.1])
     text = text_of(change_report(a, b, X, y, sample_weight=weights))
     assert "keeps 1 of 3 splits: 1 threshold moved, 1 subtree pruned, 1 label" in text

@@ -19,19 +19,13 @@ from sklearn_treestab.display._report._record import (
 )
 from sklearn_treestab.inspection import ChangeTest
 from sklearn_treestab.inspection._change import _change_test
-from sklearn_treestab.inspection._change._flips import (
-    chance_flips,
-    concentrations,
-    drivers,
-    learner_of,
-)
+from sklearn_treestab.inspection._change._drivers import drivers
+from sklearn_treestab.inspection._change._flips import by_chance, count_flips
 from sklearn_treestab.inspection._change._performance import Performance, nodes_of
 from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.inspection._change._versions import Versions
 from sklearn_treestab.metrics._decisions import Decision
 from sklearn_treestab.tree._export._rate_text import class_text
-from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._text import as_columns
 from sklearn_treestab.utils._validation import (
     ParameterError,
     check_count,
@@ -39,9 +33,6 @@ from sklearn_treestab.utils._validation import (
     require_length,
     require_rows,
 )
-
-#: Rules are sought for this many kinds of flip, the commonest.
-_EXPLAINED_KINDS = 4
 
 
 class ChangeReport(Report):
@@ -145,7 +136,7 @@ def change_report(
     decision = Decision(threshold, top_share, pos_label)
     both = Predictions(before, after, X, y, sample_weight, groups, decision)
     scorers = _scorers(scoring, both)
-    nodes = [nodes_of(view) for view in both.views]
+    nodes: list[Any] = [nodes_of(view) for view in both.views]
     are_trees = all(one is not None for one in nodes)
     if X is None and not are_trees:
         raise ValueError(
@@ -153,7 +144,7 @@ def change_report(
             "be read, so only its predictions can be compared. Pass X."
         )
     performance = None if y is None else Performance(both)
-    trees = TreeChanges(Versions(both), performance) if are_trees else None
+    trees = TreeChanges(Versions(both, nodes), performance) if are_trees else None
     columns = None if are_trees else drivers(both)
     used = trees.used if trees else [[], []]
     if columns is not None:
@@ -174,7 +165,7 @@ def change_report(
         title=title,
         names=names,
         both=both,
-        overall=_overall(both, nodes),
+        overall=_overall(both, nodes, test),
         performance=performance,
         scores={
             name: [performance.score(side, scorer) for side in both.sides]
@@ -182,12 +173,14 @@ def change_report(
             if performance
         },
         has_scoring=scoring is not None,
+        fitted_on_rows=trees.fitted_on_rows if trees else [False, False],
+        same_size=[] if trees or not performance else performance.maybe_flattered(),
         trees=trees,
         drivers=columns,
         entering=[name for name in used[1] if name not in used[0]],
         leaving=[name for name in used[0] if name not in used[1]],
-        flips=None if X is None else _flips(both, columns),
-        chance=_chance(both, training, n_refits),
+        flips=None if X is None else count_flips(both, columns),
+        chance=by_chance(both, training, n_refits),
         test=test,
         test_text=_change_test,
         record=record + provenance(before, after),
@@ -228,7 +221,7 @@ def _scorers(scoring: Any, both: Predictions) -> Mapping[str, Any]:
     return scoring
 
 
-def _overall(both: Predictions, nodes: list[Any]) -> dict[str, Any]:
+def _overall(both: Predictions, nodes: list[Any], test: Any) -> dict[str, Any]:
     """Give the overall rate or mean, wherever it is known, and the class that it is of.
 
     ``nodes`` holds each version's tree, or None. The class is the one of the score, or
@@ -247,100 +240,13 @@ def _overall(both: Predictions, nodes: list[Any]) -> dict[str, Any]:
         rates["old_output"], rates["new_output"] = (
             both.mean(s.outputs) for s in both.sides
         )
-    known, place = list(rates.values()), 0
-    if both.classes is None:
-        return {"label": None} | {key: rate[0] for key, rate in rates.items()}
-    if both.decision.pos_label is not None or both.decision.selects or not known:
-        place = both.score_column or 0
-    elif len(both.classes) == 2:
-        place = int(rates.get("given", known[0])[1] <= 0.5)
-    else:
-        place = int(np.ptp(known, axis=0).argmax())
-    found = {"label": class_text(both.classes[place]), "place": place}
-    return found | {key: rate[place] for key, rate in rates.items()}
-
-
-def _flips(both: Predictions, columns: dict[str, Array] | None) -> dict[str, Any]:
-    """Count the decisions that flip, by direction, and find rules for them.
-
-    ``columns`` is the table of drivers. Without it, no rules are sought.
-    """
-    (old, new), counts = both.sides, both.weights > 0
-    flipped = both.flipped & counts
-    moves: dict[str, Array] = {}
-    if both.has_outputs:
-        moved, rises = counts & (both.shift > both.tolerance), np.less(*both.scores)
-        moves = {"score moves": moved}
-        if both.score_column is not None:
-            moves = {"score rises": moved & rises, "score falls": moved & ~rises}
-    if both.decides_values:
-        kinds = {
-            key.replace("score", "prediction"): rows for key, rows in moves.items()
-        }
-    elif both.decision.selects:
-        kinds = {"newly selected": flipped & new.decisions}
-        kinds["no longer selected"] = flipped & old.decisions
-    else:
-        pairs = zip(
-            old.decisions[flipped].tolist(),
-            new.decisions[flipped].tolist(),
-            strict=True,
-        )
-        kinds = {
-            f"{class_text(a)} → {class_text(b)}": flipped
-            & (old.decisions == a)
-            & (new.decisions == b)
-            for a, b in sorted(set(pairs))
-        }
-    kinds = dict(sorted(kinds.items(), key=lambda kind: -both.mean(kind[1])))
-    # Under a rare outcome, labels can all stay while every score moves.
-    explained = dict(list(kinds.items())[:_EXPLAINED_KINDS]) if flipped.any() else moves
-    rules = [] if columns is None else concentrations(both, explained, columns)
-    commonest = (
-        max(both.mean(old.decisions == c) for c in both.classes)
-        if both.classes is not None and not both.decision.selects
-        else 0
-    )
-    return {
-        "n_rows": int(counts.sum()),
-        "count": int(flipped.sum()),
-        "share": both.mean(flipped),
-        "moved": both.mean(both.shift > both.tolerance) if moves else None,
-        "commonest": commonest,
-        "table": {
-            "kind": list(kinds),
-            "n_rows": [int(rows.sum()) for rows in kinds.values()],
-            "share": [both.mean(rows) for rows in kinds.values()],
-        },
-        "rules": as_columns(rules) if rules else None,
-    }
-
-
-def _chance(both: Predictions, training: Any, count: int) -> dict[str, Any]:
-    """Measure the flips between refits of a version's learner, or say why not."""
-    if not count or both.X is None:
-        return {}
-    if training is None and both.y is None:
-        return {"why_not": "That needs outcomes: y, or training."}
-    for side in (1, 0):
-        if (learner := learner_of(view := both.views[side])) is not None:
-            break
-    else:
-        return {"why_not": "Neither version holds a learner that could be refitted."}
-    try:
-        shares = chance_flips(both, view, learner, count, training)
-    except Exception as error:  # each library has errors of its own
-        if training is not None:
-            raise
-        return {"why_not": f"The learner cannot be refitted on the rows given: {error}"}
-    if not shares:
-        return {"why_not": "There are too few rows."}
-    return {
-        "share": np.mean(shares),
-        "low": min(shares),
-        "high": max(shares),
-        "n_refits": count,
-        "side": side,
-        "n_rows": len(training[1]) if training else np.count_nonzero(both.weights),
-        "on_training": bool(training),
-    }
+    known, place = list(rates.values()), both.score_column or 0
+    found: dict[str, Any] = {"label": None}
+    if both.classes is not None:
+        if known and both.decision.pos_label is None and not both.decision.selects:
+            place = int(np.ptp(known, axis=0).argmax())
+            if len(both.classes) == 2:
+                place = int(rates.get("given", known[0])[1] <= 0.5)
+        found = {"label": class_text(both.classes[place]), "place": place}
+    found |= {key: rate[place] for key, rate in rates.items()}
+    return found | {"then_in": "the old version's training rows"}

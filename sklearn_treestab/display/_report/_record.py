@@ -99,9 +99,10 @@ def describe_target(y: Any, classifies: bool, weights: Array | None) -> str:
     labels, codes = encode(values)
     counts, mass = np.bincount(codes), np.bincount(codes, weights)
     listed = [
-        f"{plain(labels.astype(values.dtype)[k])} {mass[k] / mass.sum():.1%} "
-        f"({counts[k]:,})"
+        f"{label} {share}" if isinstance(label, str) else f"{share} class {label}"
         for k in np.argsort(-mass, kind="stable")[:_LISTED_CLASSES]
+        for label in [plain(labels.astype(values.dtype)[k])]
+        for share in [f"{mass[k] / mass.sum():.1%} ({counts[k]:,})"]
     ]
     if len(labels) > len(listed):
         listed.append(f"and {len(labels) - len(listed):,} more")

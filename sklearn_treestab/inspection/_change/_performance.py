@@ -7,7 +7,7 @@ the ranking, its influence, as in DeLong's test), and its interval comes from th
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -85,6 +85,23 @@ class Performance:
         least = min(_LEAST_LOSS * old, (NOTABLE_SHARE * level) ** 2)
         self.loss = Difference(name, old, new, *self.gains(self.saved)[:, 0], least)
         self.ranking = self._ranking() if both.has_outputs else None
+
+    @property
+    def agreed(self) -> str | None:
+        """``BETTER`` or ``WORSE`` if the ranking score and the loss agree on that."""
+        finding = self.loss.finding
+        agree = self.ranking and self.ranking.finding == finding
+        return finding if agree and finding in (BETTER, WORSE) else None
+
+    def maybe_flattered(self) -> list[int]:
+        """List the versions that lead, and were fitted on as many rows as are given."""
+        findings = [one.finding for one in (self.ranking, self.loss) if one]
+        return [
+            side
+            for side, view in enumerate(self.both.views)
+            if (WORSE, BETTER)[side] in findings
+            and view.training_rows() == len(self.target)
+        ]
 
     def _losses(self) -> list[Array]:
         both = self.both
@@ -202,11 +219,33 @@ def _covariance_terms(y: Array, scores: Array, weights: Array) -> Array:
 
 
 def nodes_of(view: ModelView) -> Nodes | None:
-    """Return a model's tree, if it is a single one that can be read."""
+    """Return a model's tree, if it is a single one that can be read.
+
+    It has observed rates wherever they follow from its class weights.
+    """
     try:
-        return view.nodes(every_row=True) if view.traits().kind == "tree" else None
+        nodes = view.nodes(every_row=True) if view.traits().kind == "tree" else None
     except UnreadableTreeError:
         return None
+    if nodes is None or nodes.observed is not None or nodes.probabilities is None:
+        return nodes
+    factors = nodes.learner.get("class_weight")
+    is_raw = (
+        not nodes.learner.get("monotonic_cst") and "calibration" not in nodes.learner
+    )
+    if factors is None or nodes.n_rows is None or not is_raw:
+        return nodes
+    masses = nodes.probabilities * nodes.weight[:, np.newaxis]
+    if factors == "balanced":
+        # The factors are those under which each node's classes add up to its rows.
+        inverse, _, rank, _ = np.linalg.lstsq(masses, nodes.n_rows, rcond=None)
+        if rank < len(inverse) or not np.allclose(masses @ inverse, nodes.n_rows, 1e-9):
+            return nodes
+        factors = 1 / inverse
+    if min(factors) <= 0:
+        return nodes
+    rows = masses / factors
+    return replace(nodes, observed=rows / rows.sum(axis=1, keepdims=True))
 
 
 def has_class_weights(view: ModelView) -> bool:
@@ -219,6 +258,8 @@ def has_class_weights(view: ModelView) -> bool:
         isinstance(one, CalibratedClassifierCV) for one in (*wrappers, core)
     ):
         return False
+    if hasattr(core, "previous") and hasattr(core, "estimators_"):  # an anchored blend
+        return any(has_class_weights(ModelView(one)) for one in core.estimators_)
     steps = [step for one in wrappers for _, step in getattr(one, "steps", ())]
     return any(hasattr(step, "fit_resample") for step in steps) or any(
         key.split("__")[-1] in _CLASS_WEIGHTS

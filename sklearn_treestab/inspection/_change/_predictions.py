@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from sklearn_treestab.metrics._decisions import Decision
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import is_frame, plain
+from sklearn_treestab.utils._dataframes import plain
 from sklearn_treestab.utils._labels import align, check_ids, encode
 from sklearn_treestab.utils._text import in_order
 from sklearn_treestab.utils._validation import (
@@ -101,7 +101,7 @@ def changed_rows(
         listed = (listed & (not both.decides_values)) | (both.shift > tolerance)
     rows = np.arange(len(listed))
     table = {
-        "index": X.index.to_numpy() if is_frame(X) and hasattr(X, "iloc") else rows,
+        "index": X.index.to_numpy() if hasattr(X, "iloc") else rows,
         "row": rows,
         "before": old.decisions,
         "after": new.decisions,
@@ -167,6 +167,11 @@ class Predictions:
         if label is not None and (known is None or label not in known.tolist()):
             expected = "None for regressors" if known is None else known.tolist()
             raise ValueError(f"pos_label must be one of {expected}; got {label!r}.")
+        if self.decision.selects and self.score_column is None:
+            raise ValueError(
+                "threshold and top_share need one score. Name its class as pos_label, "
+                f"one of {np.asarray(known).tolist()}."
+            )
         self.has_outputs = known is None or all(
             view.traits().has_probabilities for view in self.views
         )

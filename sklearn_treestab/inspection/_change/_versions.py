@@ -8,6 +8,7 @@ whole difference in loss.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from sklearn_treestab.metrics._structure._walk import (
     Pair,
     walk_together,
 )
+from sklearn_treestab.tree._export._rules import path_parts
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import with_encoded_target
 from sklearn_treestab.utils import Array
@@ -38,9 +40,9 @@ class Version:
 class Versions:
     """The changes from one single tree to another, and the rows that they touch."""
 
-    def __init__(self, both: Predictions) -> None:
+    def __init__(self, both: Predictions, trees: list[Nodes]) -> None:
         self.both, self.weights = both, both.weights
-        trees, none = _in_common_terms(both), np.empty(0, dtype=np.intp)
+        trees, none = _in_common_terms(both, trees), np.empty(0, dtype=np.intp)
         self.before, self.after = (
             Version(
                 nodes, none if view.X is None else view.leaf_positions().astype(np.intp)
@@ -94,11 +96,21 @@ class Versions:
         recorded = nodes.weight if nodes.n_rows is None else nodes.n_rows
         return np.array_equal(counts[nodes.leaves], recorded[nodes.leaves])
 
-    @property
+    @cached_property
     def changes_rule(self) -> Array:
-        """Mark the rows that change leaf."""
+        """Mark the rows that change leaf.
+
+        Two leaves are one if they stand at one place, or have the same conditions.
+        """
+        codes: dict[frozenset[str], int] = {}
+        rules = []
+        for version in (self.before, self.after):
+            reached, places = np.unique(version.leaves, return_inverse=True)
+            paths = map(frozenset, path_parts(version.nodes, reached))
+            own = [codes.setdefault(path, len(codes)) for path in paths]
+            rules.append(np.array(own)[places])
         stays = [pair.kind in (KEPT, REFRESHED, RELABELLED) for pair in self.pairs]
-        return ~np.array(stays)[self.owners]
+        return ~np.array(stays)[self.owners] & (rules[0] != rules[1])
 
     def changes(self) -> dict[str, Array]:
         """List the pairs that differ: splits in preorder, then leaves by shift."""
@@ -130,9 +142,9 @@ class Versions:
         return in_order(table, np.argsort(-shares, kind="stable"))
 
 
-def _in_common_terms(both: Predictions) -> list[Nodes]:
+def _in_common_terms(both: Predictions, trees: list[Nodes]) -> list[Nodes]:
     """Give two trees the same classes, and names to the features of an unnamed one."""
-    old, new = trees = [view.nodes(every_row=True) for view in both.views]
+    old, new = trees
     named = old if old.named else new
     if named.complete and len(old.feature_names) == len(new.feature_names):
         names = named.feature_names
