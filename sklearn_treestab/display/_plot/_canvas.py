@@ -106,6 +106,14 @@ def label_rows(ax: Any, names: Sequence[Any]) -> None:
     ax.set_ylim(len(labels) - 0.4, -0.6)
 
 
+def note_rows(ax: Any, notes: Sequence[str], label: str = "") -> None:
+    """Write a note to the right of each row of a horizontal chart."""
+    side = ax.secondary_yaxis("right", ylabel=label)
+    side.set_yticks(range(len(notes)), notes)
+    side.tick_params(length=0)
+    side.spines["right"].set_visible(False)
+
+
 def legend(ax: Any, handles: Sequence[Any], names: Sequence[Any], columns: int) -> Any:
     """Put a legend above the axes, where it hides nothing."""
     labels = [wrap(name, 44 / columns - 3) for name in names]

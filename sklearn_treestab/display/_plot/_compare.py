@@ -16,6 +16,7 @@ from sklearn_treestab.display._plot._canvas import (
     label_rows,
     legend,
     measure_label,
+    note_rows,
     pyplot,
 )
 from sklearn_treestab.metrics._registry import get_measure
@@ -222,11 +223,8 @@ class ComparisonDisplay:
                 (marks[label],) = ax.plot(mean[chosen], rows[chosen], marker, c=colour)
         label_rows(ax, names)
         if "score" in table:
-            side = ax.secondary_yaxis("right")
-            scores = [f"{result.score_name} {s:.3f}" for s in table["score"][order]]
-            side.set_yticks(rows, scores)
-            side.tick_params(length=0)
-            side.spines["right"].set_visible(False)
+            scores = table["score"][order]
+            note_rows(ax, [f"{result.score_name} {score:.3f}" for score in scores])
         legend(ax, list(marks.values()), list(marks), 1)
         size = model_size(next(iter(result.evaluations.values()))._run)
         ax.set_xlabel(

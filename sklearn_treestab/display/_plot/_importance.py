@@ -13,6 +13,7 @@ from sklearn_treestab.display._plot._canvas import (
     axes,
     label_rows,
     legend,
+    note_rows,
     pyplot,
     wrap,
 )
@@ -119,11 +120,7 @@ class ImportanceStabilityDisplay:
         )
         ax.axvline(0, color=GREY, linewidth=0.8)
         label_rows(ax, table["feature"].tolist())
-        shares = ax.secondary_yaxis("right")
-        shares.set_yticks(rows, [percent(share) for share in table["top_share"]])
-        shares.set_ylabel(f"In top {result.top_k}")
-        shares.tick_params(length=0)
-        shares.spines["right"].set_visible(False)
+        note_rows(ax, list(map(percent, table["top_share"])), f"In top {result.top_k}")
         shown = f" (top {limit} of {total:,})" if limit < total else ""
         label = wrap(f"{result.unit[0].upper()}{result.unit[1:]}{shown}", 26, 3)
         ax.set_xlabel(label, **LITERAL)

@@ -92,6 +92,12 @@ def numbers(low: float, high: float) -> tuple[str, str]:
     return first, second
 
 
+def amount(value: float, digits: int = 4) -> str:
+    """Write a few significant digits, with commas in a large number."""
+    text = _text.short_number(value, digits)
+    return f"{float(text):,.0f}" if 1e4 <= abs(value) < 1e15 else text
+
+
 def _as_text(value: Any) -> Any:
     """Put whatever a template prints on one line of bounded length, unless markup."""
     if hasattr(value, "__html__"):
@@ -114,6 +120,7 @@ _TEMPLATES.globals.update(
     rows_of=rows_of, fold=fold, numbers=numbers, interval=_text.interval_text
 )
 _TEMPLATES.filters.update(
+    amount=amount,
     f=format,
     label=class_text,
     rate=share_text,

@@ -299,23 +299,10 @@ def _split_verdict(splits: Table, verdicts: Table | None) -> str:
     real = np.isin(splits["node"], verdicts["node"][verdicts["real"]])
     if not real.any():
         return f"{start}, and none is shown to be real. Do not rely on its rules."
-    recur = _how_many(int(np.sum(real & firm)), "recurs", "recur")
-    others = int(np.sum(~real))
-    if real.sum() == 1:
-        share = f"in {percent(splits['recurrence'][real][0])} of the resampled trees"
-        if not others:
-            return f"{start}. It is real, and recurs {share}."
-        return (
-            f"{start}, of which 1 is real and {_how_many(others, 'is', 'are')} not "
-            f"shown to be. The real one recurs {share}."
-        )
-    if not others:
-        every = "both" if count == 2 else "all"
-        return f"{start}, and {every} are real. Of these, {recur} {often}."
     return (
-        f"{start}, of which {_how_many(count - others, 'is', 'are')} real and "
-        f"{_how_many(others, 'is', 'are')} not shown to be. Of the real ones, {recur} "
-        f"{often}."
+        f"{start}, of which {_how_many(real.sum(), 'is', 'are')} real: stronger than "
+        f"noise would give. Of the real ones, "
+        f"{_how_many(np.sum(real & firm), 'recurs', 'recur')} {often}."
     )
 
 

@@ -30,8 +30,8 @@ from sklearn_treestab.utils._text import as_columns
 
 #: Rules are sought for this many kinds of flip, the commonest.
 _EXPLAINED_KINDS = 4
-#: Two refits are compared on at least this many rows.
-_LEAST_ROWS = 10
+#: Two refits are compared only if they left out this many of the same rows.
+_LEAST_ROWS = 30
 
 
 def count_flips(both: Predictions, columns: dict[str, Array] | None) -> dict[str, Any]:
@@ -166,7 +166,7 @@ def chance_flips(
     shares = []
     for pair in combinations(range(count), 2):
         rows = np.intersect1d(*(unseen[k] for k in pair))
-        if len(rows) >= _LEAST_ROWS:
+        if training or len(rows) >= _LEAST_ROWS:
             X, weights = take_rows(view.own_rows, rows), both.weights[rows]
             sides = (both.read(ModelView(models[k], X), weights) for k in pair)
             shares.append(float(np.average(both.differ(*sides), weights=weights)))
