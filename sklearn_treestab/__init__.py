@@ -3,7 +3,12 @@
 from sklearn_treestab._pickles import restore_old_paths
 from sklearn_treestab.display import stability_report
 from sklearn_treestab.inspection import tree_diff
-from sklearn_treestab.learners import AnchoredTreeClassifier, AnchoredTreeRegressor
+from sklearn_treestab.learners import (
+    AnchoredClassifier,
+    AnchoredRegressor,
+    AnchoredTreeClassifier,
+    AnchoredTreeRegressor,
+)
 from sklearn_treestab.metrics import (
     adjusted_region_score,
     pairwise_stability,
@@ -24,6 +29,8 @@ from sklearn_treestab.tree import Tree, as_tree
 __version__ = "0.2.0"
 
 __all__ = [
+    "AnchoredClassifier",
+    "AnchoredRegressor",
     "AnchoredTreeClassifier",
     "AnchoredTreeRegressor",
     "MostStableWithin",

@@ -4,6 +4,7 @@ from sklearn_treestab.learners._anchored import (
     AnchoredTreeClassifier,
     AnchoredTreeRegressor,
 )
+from sklearn_treestab.learners._blend import AnchoredClassifier, AnchoredRegressor
 from sklearn_treestab.learners._c45._classifier import C45Classifier
 from sklearn_treestab.learners._ctree import ConditionalInferenceTreeClassifier
 from sklearn_treestab.learners._distilled._estimators import (
@@ -12,6 +13,8 @@ from sklearn_treestab.learners._distilled._estimators import (
 )
 
 __all__ = [
+    "AnchoredClassifier",
+    "AnchoredRegressor",
     "AnchoredTreeClassifier",
     "AnchoredTreeRegressor",
     "C45Classifier",

@@ -60,6 +60,27 @@ def rebuild(model: Any, replace: Callable[[Any], Any] = lambda core: core) -> An
     return replace(model)
 
 
+class _Constant(dict):
+    """A parameter that is its own deep copy."""
+
+    def __deepcopy__(self, memo: Any) -> _Constant:
+        return self
+
+
+def clonable(model: Any) -> Any:
+    """Return a model that ``clone`` takes: itself, or a copy with CatBoost unfitted.
+
+    CatBoost copies its lists, such as ``cat_features``, and ``clone`` refuses that.
+    """
+    core = unwrap(model, fitted=False).core
+    if not is_from(core, "catboost", "CatBoost"):
+        return model
+    kinds = {list: tuple, dict: _Constant}
+    params = core.get_params()
+    params |= {k: kinds[type(v)](v) for k, v in params.items() if type(v) in kinds}
+    return copy.deepcopy(model, {id(core): type(core)(**params)})
+
+
 def _stops_early(callback: Any) -> bool:
     return is_from(callback, "xgboost", "EarlyStopping")
 
