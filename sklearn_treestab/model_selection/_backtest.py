@@ -13,9 +13,16 @@ from sklearn.metrics import check_scoring
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab.learners import AnchoredTreeClassifier, AnchoredTreeRegressor
+from sklearn_treestab.learners import (
+    AnchoredClassifier,
+    AnchoredRegressor,
+    AnchoredTreeClassifier,
+    AnchoredTreeRegressor,
+)
 from sklearn_treestab.learners._anchored import fit_path, plain_learner
+from sklearn_treestab.learners._blend import fit_together
 from sklearn_treestab.learners._refitting import fit_weights, weight_keyword
+from sklearn_treestab.metrics._decisions import VALUE_TOLERANCE, Decision
 from sklearn_treestab.metrics._outputs import ModelSet, read_outputs
 from sklearn_treestab.metrics._registry import get_measure
 from sklearn_treestab.metrics._structure._walk import KEPT, walk_together
@@ -27,7 +34,7 @@ from sklearn_treestab.tree._read._model import ModelView, traits_of
 from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
-from sklearn_treestab.utils._estimators import fit_clone
+from sklearn_treestab.utils._estimators import fit_clone, take_params
 from sklearn_treestab.utils._labels import check_ids
 from sklearn_treestab.utils._periods import read_periods
 from sklearn_treestab.utils._text import objects, plural
@@ -41,11 +48,9 @@ from sklearn_treestab.utils._validation import (
     require_rows,
 )
 
-_ANCHORED = (AnchoredTreeClassifier, AnchoredTreeRegressor)
+_TREES = AnchoredTreeClassifier, AnchoredTreeRegressor
+_BLENDS = AnchoredClassifier, AnchoredRegressor
 _NEVER, _REFRESH, _REFIT = "never retrain", "refresh leaves", "refit"
-#: A predicted value has changed if it moved by this share of the target's standard
-#: deviation, as under an anchored tree's ``max_churn``.
-_VALUE_TOLERANCE = 0.05
 
 
 def backtest_retraining(
@@ -58,27 +63,32 @@ def backtest_retraining(
     gap: int = 0,
     change_costs: Sequence[float] = (1.0,),
     scoring: Any = None,
+    threshold: float | None = None,
+    top_share: float | None = None,
+    pos_label: Any = None,
+    groups: Any = None,
     params: Mapping[str, Any] | None = None,
     n_jobs: int | None = None,
 ) -> dict[str, Array]:
     """Replay history under several retraining policies.
 
-    All policies start from one tree, fitted on the first period. After each later
+    All policies start from one model, fitted on the first period. After each later
     period they retrain in their own way, and are scored on the next period:
 
-    - "never retrain" keeps the first tree;
-    - "refresh leaves" keeps its splits, and updates the leaves;
+    - "never retrain" keeps the first model;
+    - "refresh leaves", for a single tree, keeps its splits and updates the leaves;
     - "refit" fits ``estimator`` anew;
-    - "anchored, cost 1" and the like update their own last tree, as
-      :class:`~sklearn_treestab.learners.AnchoredTreeClassifier` does.
+    - "anchored, cost 1" and the like update their own last model, as
+      :class:`~sklearn_treestab.learners.AnchoredTreeClassifier` does for a single tree
+      and :class:`~sklearn_treestab.learners.AnchoredClassifier` for any other.
 
     Parameters
     ----------
     estimator : estimator
-        A tree learner, alone or in a pipeline, whose encoders are made to accept the
-        categories of later periods. Or an anchored tree, whose budgets and
-        blend then apply to the anchored policies. Its ``previous`` and ``locked`` are
-        set aside, since that tree may have seen the periods to come.
+        A classifier or regressor, alone or in a pipeline, whose encoders are made to
+        accept the categories of later periods. Or an anchored one, whose settings then
+        apply to the anchored policies. Its ``previous`` and ``locked`` are set aside,
+        since that model may have seen the periods to come.
     X : {array-like, dataframe} of shape (n_rows, n_features)
         The rows, in any order.
     y : array-like of shape (n_rows,)
@@ -96,26 +106,37 @@ def backtest_retraining(
         The ``change_cost`` of each anchored policy.
     scoring : str or callable, default=None
         The score. None means accuracy or R².
+    threshold : float, default=None
+        The decision is whether a row's score reaches this. By default it is the label.
+    top_share : float, default=None
+        The decision is whether a row is in this share of its period, by score.
+    pos_label : object, default=None
+        The class whose probability is the score. By default, the second of two.
+    groups : array-like of shape (n_rows,), default=None
+        The customer or other unit of each row, for the updates.
     params : dict, default=None
-        The estimator's ``sample_weight``, under the name that its ``fit`` takes. The
-        weights also weigh the scores and the changes.
+        The estimator's fit parameters, under the names that its ``fit`` takes. A single
+        tree takes only ``sample_weight``, which also weighs the scores and the changes.
     n_jobs : int, default=None
-        The number of policies to retrain at once.
+        The number of fits to make at once.
 
     Returns
     -------
     table : dict of ndarray
         One row for each retraining and policy, in time order. A change is from the
-        policy's previous tree, on the rows of the period scored.
+        policy's previous model, on the rows of the period scored.
 
         - ``period``: the period scored, and ``n_rows``: its rows.
         - ``trained_until``: the last period that the retraining could see.
         - ``policy``: its name.
         - ``score``: the score on that period.
-        - ``changed_rows``: the share of rows whose label changed, or whose value moved
-          by more than 5% of the standard deviation of ``y``.
+        - ``changed_rows``: the share of rows whose decision flipped. Without one, a
+          regressor's value must move by more than 5% of the deviation of ``y``.
         - ``mean_shift``: the mean absolute change of a row's value, or of its
           probabilities (half their L1 distance).
+
+        A single tree has three more columns:
+
         - ``splits_kept``: the share of the previous splits that are still in place,
           with the same threshold or categories.
         - ``adjusted_region``: 1 if the rows are grouped as before, 0 if by chance or
@@ -136,61 +157,57 @@ def backtest_retraining(
     >>> table["period"].tolist()
     [2, 2, 2, 2, 3, 3, 3, 3]
     """
-    plain, anchored = _learners(estimator)
     window, gap = check_limit(window, "window", 1), check_count(gap, "gap", 0)
-    costs = _check_costs(change_costs)
+    decision = Decision(threshold, top_share, pos_label)
+    policies = _policies(estimator, _check_costs(change_costs), n_jobs)
     check_one_scoring(scoring)
-    history = _History.of(estimator, X, y, periods, params or {}, gap)
-    keyword = weight_keyword(plain)
-    if history.weights is not None and keyword is None:
-        raise ValueError("params has sample weights, but estimator does not take them.")
+    # A search or a Poisson model would score otherwise than its update does.
+    scoring = default_scoring(estimator) if scoring is None else scoring
+    history = _History.of(policies.plain, X, y, periods, groups, params or {}, gap)
 
     rows = []
-    first = history.fit(plain, keyword, history.rows(0, 0))
-    models = dict.fromkeys([_NEVER, _REFRESH, _REFIT, *costs], first)
-    with Parallel(n_jobs=n_jobs) as parallel:
-        for last in range(1, len(history.labels) - gap - 1):
-            train = history.rows(0 if window is None else last - window + 1, last)
-            updates = _updates(anchored, models, costs)
-            refit, *paths = parallel(
-                [delayed(history.fit)(plain, keyword, train)]
-                + [delayed(history.update)(*one, train) for one in updates]
-            )
-            retrained = {_NEVER: first, _REFIT: refit}
-            for path in paths:
-                retrained |= path
-            scored = last + gap + 1
-            when = {
-                "period": history.labels[scored],
-                "trained_until": history.labels[last],
-            }
-            judged = history.judge(models, retrained, scored, scoring)
-            rows += [when | row for row in judged]
-            models = {policy: retrained[policy] for policy in models}
+    models = policies.start(history)
+    for last in range(1, len(history.labels) - gap - 1):
+        train = history.rows(0 if window is None else last - window + 1, last)
+        retrained = models | policies.retrain(history, models, train)
+        scored = last + gap + 1
+        when = {"period": history.labels[scored], "trained_until": history.labels[last]}
+        judged = history.judge(models, retrained, scored, scoring, decision)
+        rows += [when | row for row in judged]
+        models = retrained
     table = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     return table | {"policy": objects(table["policy"].tolist())}
 
 
-def _learners(estimator: Any) -> tuple[Any, Any]:
-    """Return the learner that refits, and the anchored learner that updates."""
-    if isinstance(estimator, _ANCHORED):
-        plain = plain_learner(estimator)
-        return plain, clone(estimator).set_params(previous=None, locked=None)
-    require_refittable(estimator, fitted=False)
-    if isinstance(unwrap(estimator, fitted=False).core, _ANCHORED):
-        raise ValueError(
-            "estimator has an anchored tree inside it. Pass the anchored tree itself, "
-            "with the pipeline as its estimator."
-        )
-    traits = traits_of(estimator, fitted=False, name="estimator")
-    if traits.kind != "tree":
-        raise ValueError(
-            f"estimator is or ends in {traits.name}, which is not a single tree, so it "
-            "cannot be updated. Pass, for example, DecisionTreeClassifier()."
-        )
-    # Later periods may have categories that a fit did not see.
-    plain = tolerant_clone(estimator)
-    return plain, _ANCHORED[0 if is_classifier(plain) else 1]()
+def default_scoring(estimator: Any) -> str:
+    """Return the score of a backtest that is given none."""
+    return "accuracy" if is_classifier(estimator) else "r2"
+
+
+def _policies(
+    estimator: Any, costs: dict[str, float], n_jobs: int | None
+) -> _TreePolicies | _BlendPolicies:
+    if isinstance(estimator, _TREES):
+        anchored = clone(estimator).set_params(previous=None, locked=None)
+        return _TreePolicies(plain_learner(estimator), anchored, costs, n_jobs)
+    if isinstance(estimator, _BLENDS):
+        plain, anchored = estimator._learner(), clone(estimator)
+    else:
+        require_refittable(estimator, fitted=False)
+        if isinstance(unwrap(estimator, fitted=False).core, _TREES + _BLENDS):
+            raise ValueError(
+                "estimator has an anchored model inside it. Pass the anchored model "
+                "itself, with the pipeline as its estimator."
+            )
+        plain, side = estimator, 0 if is_classifier(estimator) else 1
+        if traits_of(estimator, fitted=False, name="estimator").kind == "tree":
+            # Later periods may have categories that a fit did not see.
+            return _TreePolicies(tolerant_clone(plain), _TREES[side](), costs, n_jobs)
+        anchored = _BLENDS[side]()
+    anchored.set_params(
+        previous=None, estimator=plain, n_jobs=n_jobs or anchored.n_jobs
+    )
+    return _BlendPolicies(plain, anchored, costs)
 
 
 def _check_costs(change_costs: Any) -> dict[str, float]:
@@ -201,22 +218,87 @@ def _check_costs(change_costs: Any) -> dict[str, float]:
     return {f"anchored, cost {cost:.12g}": cost for cost in costs}
 
 
-def _updates(
-    anchored: Any, models: Mapping[str, Any], costs: Mapping[str, float]
-) -> list[tuple[Any, dict[str, float]]]:
-    """List each anchored learner to fit, with the policies that it serves.
+@dataclass(frozen=True)
+class _TreePolicies:
+    """The ways to retrain a single tree."""
 
-    Policies that hold the same tree share the subtrees that are regrown for it.
-    """
-    shared: dict[str, tuple[Any, dict[str, float]]] = {}
-    for policy, cost in costs.items():
-        key = as_tree(models[policy]).to_json()
-        if key not in shared:
-            shared[key] = clone(anchored).set_params(previous=models[policy]), {}
-        shared[key][1][policy] = cost
-    # Budgets would keep old values in the leaves, so this policy has none.
-    refresh = clone(anchored).set_params(previous=models[_REFRESH], max_churn=None)
-    return [(refresh, {_REFRESH: np.inf}), *shared.values()]
+    #: The learner that refits, and the anchored learner that updates.
+    plain: Any
+    anchored: Any
+    costs: dict[str, float]
+    n_jobs: int | None
+
+    def start(self, history: _History) -> dict[str, Any]:
+        if history.params:
+            raise ValueError(
+                f"params has {sorted(history.params)}, but the update of a tree takes "
+                "only sample weights."
+            )
+        first = self._refit(history, history.rows(0, 0))[_REFIT]
+        return dict.fromkeys([_NEVER, _REFRESH, _REFIT, *self.costs], first)
+
+    def retrain(
+        self, history: _History, models: Mapping[str, Any], rows: Array
+    ) -> dict[str, Any]:
+        # Policies that hold the same tree share the subtrees that are regrown for it.
+        shared: dict[str, tuple[Any, dict[str, float]]] = {}
+        for policy, cost in self.costs.items():
+            key = as_tree(models[policy]).to_json()
+            if key not in shared:
+                shared[key] = {"previous": models[policy]}, {}
+            shared[key][1][policy] = cost
+        # Budgets would keep old values in the leaves, so this policy has none.
+        refresh = {"previous": models[_REFRESH], "max_churn": None}, {_REFRESH: np.inf}
+        updates = [refresh, *shared.values()]
+        found = Parallel(n_jobs=self.n_jobs)(
+            [delayed(self._refit)(history, rows)]
+            + [delayed(self._update)(history, rows, *one) for one in updates]
+        )
+        return {policy: model for one in found for policy, model in one.items()}
+
+    def _refit(self, history: _History, rows: Array) -> dict[str, Any]:
+        weights, keyword = history.weights, weight_keyword(self.plain)
+        params = {keyword: weights} if keyword and weights is not None else {}
+        return {_REFIT: fit_clone(self.plain, history.X, history.y, params, rows)}
+
+    def _update(
+        self, history: _History, rows: Array, settings: Any, costs: Mapping[str, float]
+    ) -> dict[str, Any]:
+        X, y, weights, seen, groups = history.take(rows)
+        anchored = clone(self.anchored).set_params(**settings)
+        path = fit_path(
+            anchored, X, y, [*costs.values()], weights, seen=seen, groups=groups
+        )
+        return dict(zip(costs, path, strict=True))
+
+
+@dataclass(frozen=True)
+class _BlendPolicies:
+    """The ways to retrain any other model. All of them share each period's refits."""
+
+    plain: Any
+    anchored: Any
+    costs: dict[str, float]
+
+    def start(self, history: _History) -> dict[str, Any]:
+        first = self.retrain(history, {}, history.rows(0, 0))[_REFIT]
+        return dict.fromkeys([_NEVER, _REFIT, *self.costs], first)
+
+    def retrain(
+        self, history: _History, models: Mapping[str, Any], rows: Array
+    ) -> dict[str, Any]:
+        new = {_REFIT: clone(self.anchored)} | {
+            policy: clone(self.anchored).set_params(
+                previous=models[policy], change_cost=cost
+            )
+            for policy, cost in self.costs.items()
+            if models
+        }
+        params = take_params(history.params, rows, len(history.times))
+        fit_together([*new.values()], *history.take(rows), params)
+        for model in new.values():  # or each would keep all its ancestors alive
+            model.previous = None
+        return new
 
 
 @dataclass(frozen=True)
@@ -226,24 +308,40 @@ class _History:
     X: Any
     y: Any
     weights: Array | None
+    groups: Array | None
+    #: The other fit parameters.
+    params: dict[str, Any]
     #: The periods in time order, and each row's position among them.
     labels: Array
     times: Array
 
     @classmethod
     def of(
-        cls, estimator: Any, X: Any, y: Any, periods: Any, params: Any, gap: int
+        cls,
+        learner: Any,
+        X: Any,
+        y: Any,
+        periods: Any,
+        groups: Any,
+        params: Any,
+        gap: int,
     ) -> _History:
         count = require_rows(X)
         require_length(y, count, "y")
         check_ids(y, "y")
         if not isinstance(params, Mapping):
             raise ParameterError.of("params", "a dict or None", params)
-        weights = check_weights(fit_weights(estimator, params), count)
-        if len(params) > (weights is not None):
-            raise ValueError(
-                f"params has {sorted(params)}, but an update takes only sample weights."
-            )
+        if "seen" in params:
+            raise ValueError("params has seen, which periods already tell. Drop it.")
+        given, params = fit_weights(learner, params), dict(params)
+        groups = params.pop("groups", None) if groups is None else groups
+        params = {key: value for key, value in params.items() if value is not given}
+        weights = check_weights(given, count)
+        if weights is not None and weight_keyword(learner) is None:
+            raise ValueError("params has sample weights, but estimator takes none.")
+        if groups is not None:
+            require_length(groups, count, "groups")
+            groups = check_ids(groups, "groups")
         labels, times = read_periods(periods, count)
         if len(labels) < gap + 3:
             late = f", and {gap} for the gap" if gap else ""
@@ -263,24 +361,16 @@ class _History:
                 "sample_weight 0. Drop it, or join it to another."
             )
         X, y = indexable(X, y)
-        return cls(X, y, weights, labels, times)
+        return cls(X, y, weights, groups, params, labels, times)
 
     def rows(self, first: int, last: int) -> Array:
         return np.flatnonzero((first <= self.times) & (self.times <= last))
 
     def take(self, rows: Array) -> list[Any]:
-        return [take_rows(one, rows) for one in (self.X, self.y, self.weights)]
-
-    def fit(self, learner: Any, keyword: Any, rows: Array) -> Any:
-        params = {} if self.weights is None else {keyword: self.weights}
-        return fit_clone(learner, self.X, self.y, params, rows)
-
-    def update(
-        self, anchored: Any, costs: Mapping[str, float], rows: Array
-    ) -> dict[str, Any]:
-        X, y, weights = self.take(rows)
-        path = fit_path(anchored, X, y, list(costs.values()), sample_weight=weights)
-        return dict(zip(costs, path, strict=True))
+        """Return X, y, weights, seen and groups. Only the last period is new."""
+        seen = self.times < self.times[rows].max()
+        columns = self.X, self.y, self.weights, seen, self.groups
+        return [take_rows(one, rows) for one in columns]
 
     def judge(
         self,
@@ -288,9 +378,10 @@ class _History:
         after: Mapping[str, Any],
         time: int,
         scoring: Any,
+        decision: Decision,
     ) -> list[dict[str, Any]]:
-        """Score each policy's new tree on a period, and compare it with its last."""
-        X, y, weights = self.take(self.rows(time, time))
+        """Score each policy's new model on a period, and compare it with its last."""
+        X, y, weights, *_ = self.take(self.rows(time, time))
         weighs = weights is not None and accepts_weights(scoring)
         params = {"sample_weight": weights} if weighs else {}
         rows = []
@@ -300,12 +391,15 @@ class _History:
             with config_context(enable_metadata_routing=False):
                 score = check_scoring(new, scoring)(new, X, y, **params)
             row = {"policy": policy, "n_rows": require_rows(X), "score": float(score)}
-            rows.append(row | self._changes(old, new, X, weights))
+            views = [ModelView(model, X, "estimator") for model in (old, new)]
+            rows.append(row | self._changes(views, weights, decision))
         return rows
 
-    def _changes(self, old: Any, new: Any, X: Any, weights: Any) -> dict[str, Any]:
-        views = [ModelView(model, X, "estimator") for model in (old, new)]
-        needs = ("regions", "predictions", "scores")
+    def _changes(
+        self, views: list[ModelView], weights: Any, decision: Decision
+    ) -> dict[str, Any]:
+        is_tree = views[0].traits().kind == "tree"
+        needs = ("regions",) * is_tree + ("predictions", "scores")
         pair = np.array([[0, 1]])
         models = ModelSet(
             [read_outputs(v, needs) for v in views], sample_weight=weights
@@ -315,14 +409,15 @@ class _History:
             changed = a != b
             shift = get_measure("probability_distance").compute(models, pair)[0]
         else:
-            changed = np.abs(a - b) > _VALUE_TOLERANCE * np.std(
-                np.asarray(self.y, float)
-            )
-            shift = models.row_mean(np.abs(a - b))
+            changed = abs(a - b) > VALUE_TOLERANCE * np.std(np.asarray(self.y, float))
+            shift = models.row_mean(abs(a - b))
+        if decision.selects:
+            changed = np.not_equal(*(decision.decide(v, weights) for v in views))
+        changes = {"changed_rows": models.row_mean(changed), "mean_shift": shift}
+        if not is_tree:
+            return changes
         trees = [view.nodes() for view in views]
-        return {
-            "changed_rows": models.row_mean(changed),
-            "mean_shift": shift,
+        return changes | {
             "splits_kept": _share_kept(*trees),
             "adjusted_region": get_measure("adjusted_region").compute(models, pair)[0],
             "n_splits": len(trees[1].splits),

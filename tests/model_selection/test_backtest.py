@@ -7,13 +7,19 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.metrics import roc_auc_score
+from sklearn.linear_model import PoissonRegressor
+from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import Tree, adjusted_region_score, as_tree
-from sklearn_treestab.learners import AnchoredTreeClassifier, C45Classifier
+from sklearn_treestab.learners import (
+    AnchoredClassifier,
+    AnchoredTreeClassifier,
+    C45Classifier,
+)
 from sklearn_treestab.model_selection import backtest_retraining
 from sklearn_treestab.model_selection._backtest import _share_kept
 from tests.model_selection.common import tree
@@ -25,6 +31,7 @@ PERIODS = _rng.permutation(1000) % 5
 #: From period 2 on, the outcome follows another column.
 Y = (np.where(PERIODS < 2, X[:, 0], X[:, 1]) > 0.5) ^ (_rng.random(1000) < 0.15)
 WEIGHTS = _rng.integers(3, size=1000)
+GROUPS = _rng.integers(200, size=1000)
 TREE = tree(max_depth=2)
 POLICIES = ["never retrain", "refresh leaves", "refit", "anchored, cost 1"]
 
@@ -49,7 +56,9 @@ def table():
 def test_it_equals_a_loop_by_hand(window, gap, seen, scored):
     def fit(model, periods):
         rows = np.isin(PERIODS, periods)
-        return model.fit(X[rows], Y[rows], sample_weight=WEIGHTS[rows])
+        told = {"seen": PERIODS[rows] < periods[-1], "groups": GROUPS[rows]}
+        told = told if hasattr(model, "previous") else {}
+        return model.fit(X[rows], Y[rows], sample_weight=WEIGHTS[rows], **told)
 
     steps = {
         "never retrain": lambda old, periods: old,
@@ -64,7 +73,9 @@ def test_it_equals_a_loop_by_hand(window, gap, seen, scored):
             AnchoredTreeClassifier(old, change_cost=cost), periods
         )
     options = {"scoring": "roc_auc", "params": {"sample_weight": WEIGHTS}}
-    table = backtest(window=window, gap=gap, change_costs=[0, 1], **options)
+    table = backtest(
+        window=window, gap=gap, change_costs=[0, 1], groups=GROUPS, **options
+    )
     assert len(table) == len(steps) * len(scored)
     for policy, step in steps.items():
         old = fit(tree(max_depth=2), seen[0])
@@ -83,6 +94,58 @@ def test_it_equals_a_loop_by_hand(window, gap, seen, scored):
             )
             assert row.n_splits == as_tree(new).n_leaves - 1
             old = new
+
+
+@pytest.mark.parametrize(
+    ("decision", "decide"),
+    [
+        ({}, lambda p: p > 0.5),
+        ({"threshold": 0.7, "pos_label": False}, lambda p: 1 - p >= 0.7),
+        ({"top_share": 0.2}, lambda p: p >= np.sort(p)[-40]),
+    ],
+)
+def test_any_model_equals_a_loop_by_hand(decision, decide):
+    forest = RandomForestClassifier(3, min_samples_leaf=9, random_state=0)
+    options = {"window": 2, "change_costs": [0, 3], "scoring": "roc_auc"}
+    table = backtest(forest, groups=GROUPS, **options, **decision)
+    assert table.policy[:2].tolist() == ["never retrain", "refit"]
+    assert "splits_kept" not in table
+    for policy, cost in (
+        ("refit", None),
+        ("anchored, cost 0", 0),
+        ("anchored, cost 3", 3),
+    ):
+        old = forest.fit(X[PERIODS == 0], Y[PERIODS == 0])
+        for last, row in enumerate(table[table.policy == policy].itertuples(), 1):
+            rows, later = np.isin(PERIODS, [last - 1, last]), last + 1 == PERIODS
+            new = AnchoredClassifier(None if cost is None else old, forest)
+            new.set_params(change_cost=cost or 0)
+            new.fit(X[rows], Y[rows], seen=PERIODS[rows] < last, groups=GROUPS[rows])
+            p, q = (model.predict_proba(X[later])[:, 1] for model in (old, new))
+            assert row.score == pytest.approx(roc_auc_score(Y[later], q))
+            assert row.changed_rows == pytest.approx(np.mean(decide(p) != decide(q)))
+            assert row.mean_shift == pytest.approx(np.mean(abs(p - q)))
+            old = new
+        assert last == 3
+
+
+def test_all_policies_have_one_default_score():
+    y, model = np.exp(3 * X[:, 0]), PoissonRegressor(alpha=0.5)
+    table = backtest(model, y=y, params={"sample_weight": WEIGHTS})
+    first, later = PERIODS == 0, PERIODS == 2
+    model.fit(X[first], y[first], WEIGHTS[first])
+    expected = r2_score(y[later], model.predict(X[later]), sample_weight=WEIGHTS[later])
+    assert table.score[0] == pytest.approx(expected)
+
+
+def test_a_booster_gets_its_fit_parameters_and_a_blend_lends_its_budget():
+    booster = pytest.importorskip("xgboost").XGBClassifier(
+        early_stopping_rounds=1, n_jobs=1
+    )
+    params = {"eval_set": [(X[:99], Y[:99])], "verbose": False}
+    table = backtest(AnchoredClassifier(None, booster, max_churn=0), params=params)
+    flips = table.groupby("policy").changed_rows.max()
+    assert flips["anchored, cost 1"] < 0.05 < flips["refit"]
 
 
 def test_only_retraining_follows_a_change(table):
@@ -180,11 +243,15 @@ def test_an_anchored_tree_lends_its_budget_and_not_its_previous(table):
         ({"change_costs": 1}, "change_costs must be a list"),
         ({"change_costs": [-1]}, "change_costs must be a number"),
         ({"scoring": ["accuracy"]}, "one name or one scorer"),
-        ({"estimator": RandomForestClassifier()}, "not a single tree"),
+        ({"estimator": LinearSVC()}, "no predict_proba"),
+        ({"groups": GROUPS[1:]}, "groups and X differ in length"),
+        ({"params": {"seen": False}}, "periods already tell"),
+        ({"threshold": 0.5, "top_share": 0.2}, "not both"),
+        ({"top_share": 0.2, "pos_label": "x"}, "pos_label must name"),
         ({"estimator": FrozenEstimator(tree().fit(X, Y))}, "FrozenEstimator"),
         (
             {"estimator": make_pipeline(AnchoredTreeClassifier())},
-            "anchored tree itself",
+            "anchored model itself",
         ),
     ],
 )

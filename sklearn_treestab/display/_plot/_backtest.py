@@ -18,11 +18,13 @@ from sklearn_treestab.display._plot._canvas import (
     wrap,
 )
 from sklearn_treestab.model_selection import backtest_retraining
+from sklearn_treestab.model_selection._backtest import default_scoring
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import score_name
 from sklearn_treestab.utils._validation import ParameterError, check_choice
 
-#: The columns that tell of change, and whether more change lowers them.
+#: The columns that tell of change, and whether more change lowers them. Those that it
+#: lowers are of single trees.
 _CHANGES = {
     "adjusted_region": True,
     "splits_kept": True,
@@ -75,7 +77,7 @@ class BacktestDisplay:
         X: Any,
         y: Any,
         *,
-        change: str = "adjusted_region",
+        change: str | None = None,
         ax: Any = None,
         **options: Any,
     ) -> BacktestDisplay:
@@ -86,7 +88,8 @@ class BacktestDisplay:
         estimator, X, y : object
             As in :func:`~sklearn_treestab.model_selection.backtest_retraining`.
         change, ax : object
-            As in :meth:`plot`.
+            As in :meth:`plot`. With a ``threshold`` or a ``top_share``, the change is
+            "changed_rows" by default.
         **options : dict
             The backtest's other arguments, of which ``periods`` is required.
 
@@ -96,30 +99,37 @@ class BacktestDisplay:
             The table and the picture.
         """
         pyplot()  # these two fail before the long work
-        check_choice(change, "change", *_CHANGES)
+        if change is not None:
+            check_choice(change, "change", *_CHANGES)
+        elif any(options.get(key) is not None for key in ("threshold", "top_share")):
+            change = "changed_rows"
         table = backtest_retraining(estimator, X, y, **options)
-        name = score_name(estimator, options.get("scoring"))
+        scoring = options.get("scoring") or default_scoring(estimator)
+        name = score_name(estimator, scoring)
         return cls(table, score_name=name).plot(ax, change=change)
 
-    def plot(
-        self, ax: Any = None, *, change: str = "adjusted_region"
-    ) -> BacktestDisplay:
+    def plot(self, ax: Any = None, *, change: str | None = None) -> BacktestDisplay:
         """Draw one point for each policy, and its score and its change over time.
 
         Parameters
         ----------
         ax : matplotlib Axes, or three of them, default=None
             Where to draw. One gets the first panel alone. By default, a new figure.
-        change : str, default="adjusted_region"
-            The column that stands for change: "adjusted_region", "splits_kept",
-            "changed_rows" or "mean_shift".
+        change : str, default=None
+            The column that stands for change: "changed_rows", "mean_shift", or for a
+            single tree "splits_kept" or its default, "adjusted_region".
 
         Returns
         -------
         self : object
             The display.
         """
-        check_choice(change, "change", *_CHANGES)
+        is_tree = "adjusted_region" in getattr(self.table, "columns", self.table)
+        choices = [
+            name for name, of_trees in _CHANGES.items() if is_tree or not of_trees
+        ]
+        change = choices[0] if change is None else change
+        check_choice(change, "change", *choices)
         policies, periods, scores, changes = columns_of(
             self.table,
             "table",
