@@ -11,12 +11,17 @@ from sklearn_treestab.inspection._change._drivers import concentrations
 from sklearn_treestab.inspection._change._performance import nodes_of
 from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.learners._anchored import plain_learner
-from sklearn_treestab.model_selection._refit import (
+from sklearn_treestab.learners._blend._members import is_blend
+from sklearn_treestab.learners._blend._previous import learner_of as learner_of_blend
+from sklearn_treestab.learners._refitting import (
     _at_best_round,
+    clonable,
     rebuild,
+    weight_keyword,
+)
+from sklearn_treestab.model_selection._refit import (
     require_refittable,
     tolerant_clone,
-    weight_keyword,
 )
 from sklearn_treestab.tree._export._rate_text import class_text
 from sklearn_treestab.tree._read._model import ModelView
@@ -134,7 +139,11 @@ def learner_of(view: ModelView) -> Any:
 
 def _without_a_past(core: Any) -> Any:
     """Replace an anchored model by its learner, and early stopping by its rounds."""
-    return plain_learner(core) if hasattr(core, "previous") else _at_best_round(core)
+    if is_blend(core):
+        return learner_of_blend(core, stops_early=False)
+    if hasattr(core, "previous"):
+        return plain_learner(core)
+    return clonable(_at_best_round(core))
 
 
 def chance_flips(

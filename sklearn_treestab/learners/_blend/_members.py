@@ -157,8 +157,7 @@ def _lost_columns(view: ModelView) -> list[str]:
     if (given := column_names(view.X)) is None:
         return []
     first = view.parts.steps[0][1] if view.parts.steps else view.parts.core
-    fitted = (find_reader(first) or Reader()).fitted_names(first, given)
-    fitted = fitted or getattr(first, "feature_names_", ())  # CatBoost's
+    fitted = (find_reader(first) or Reader()).fitted_names(first, given) or ()
     return [str(name) for name in fitted if name not in given]
 
 

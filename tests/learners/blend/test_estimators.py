@@ -78,9 +78,14 @@ LEARNERS = {
 def test_each_library_with_missing_values_and_a_new_category(name):
     live = LEARNERS[name]().fit(*mixed(0))
     before, new = pickle.dumps(live), mixed(1, "abc", slope=-3)
+    with pytest.raises(ValueError, match=r"needs the columns \['age'\]"):
+        Classifier(live).fit(new[0].drop(columns="age"), new[1], seen=False)
+    new[0].insert(0, "added", 1.0)
     model = clone(Classifier(live)).fit(*new, np.arange(600) % 3, seen=False)
     rows, y = mixed(2, "abc", slope=-3)
-    scores = pickle.loads(pickle.dumps(model)).predict_proba(rows[rows.columns[::-1]])
+    scores = pickle.loads(pickle.dumps(model)).predict_proba(
+        rows[rows.columns[::-1]].assign(added=1.0)
+    )
     assert roc_auc_score(y, scores[:, 1]) > 0.75
     assert pickle.dumps(live) == before
     clone(Classifier(estimator=LEARNERS[name]()))
@@ -195,7 +200,7 @@ def test_the_package_takes_a_blend_as_any_fitted_model():
     moved = changed_rows(BLEND.previous, model, rows)
     flips = np.sum(BLEND.previous.predict(rows) != BLEND.predict(rows))
     assert len(next(iter(moved.values()))) == flips > 0
-    assert "two refits differ" in change_report(BLEND.previous, model, rows, y).to_html()
+    assert "two refits differ" in change_report(BLEND, model, rows, y).to_html()
     student = DistilledTreeClassifier(FrozenEstimator(model), max_depth=3).fit(rows, y)
     assert np.mean(student.predict(rows) == model.predict(rows)) > 0.85
     evaluation = StabilityCV(BLEND, n_repeats=2).fit(rows, y, seen=False)

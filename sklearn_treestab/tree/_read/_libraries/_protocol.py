@@ -74,6 +74,9 @@ class Reader:
     def fitted_names(self, model: Any, given: list[str]) -> Sequence[str] | None:
         """List the columns that the model was fitted on, spelled as in ``given``."""
         fitted = getattr(model, "feature_names_in_", None)
+        if is_from(model, "catboost", "CatBoost"):  # it numbers unnamed columns
+            names = model.feature_names_ or []
+            fitted = None if names == [str(k) for k in range(len(names))] else names
         return None if fitted is None else spelled_as(fitted, given)
 
     def check_columns(self, model: Any, X: Any) -> None:
