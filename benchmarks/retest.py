@@ -1,7 +1,7 @@
 """Put one comparison's fits to the other test, to save fitting them twice."""
 
-from sklearn_treestab.model_selection._compare import _conclude
+from sklearn_treestab.model_selection._compare import conclude
 
 
 def retested(comparison, test):
-    return _conclude(comparison.evaluations, comparison.measure, test, comparison.alpha)
+    return conclude(comparison.evaluations, comparison.measure, test, comparison.alpha)

@@ -22,6 +22,7 @@ from sklearn_treestab.model_selection import (
     compare_stability,
     cross_validate_stability,
     make_stability_scorer,
+    make_stability_search,
 )
 from sklearn_treestab.preprocessing import RegionEncoder, RegionPartitioner
 from sklearn_treestab.tree import Tree, as_tree
@@ -44,6 +45,7 @@ __all__ = [
     "compare_stability",
     "cross_validate_stability",
     "make_stability_scorer",
+    "make_stability_search",
     "pairwise_stability",
     "region_compatibility",
     "stability_report",

@@ -24,6 +24,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 import sklearn_treestab as ts
 from sklearn_treestab import display, inspection, learners, metrics, model_selection
 from sklearn_treestab.learners._distilled._forest import ForestColumns
+from sklearn_treestab.model_selection._scorer import StabilityScorer, TradeoffScorer
 
 STORED = Path(__file__).parent / "stored"
 SKLEARN = ".".join(sklearn.__version__.split(".")[:2])
@@ -32,7 +33,7 @@ PACKAGES = [
     *(".model_selection", ".inspection", ".display"),
 ]
 #: The private classes that fitted objects hold.
-PRIVATE = {ForestColumns}
+PRIVATE = {StabilityScorer, TradeoffScorer, ForestColumns}
 
 _rng = np.random.RandomState(0)
 X = _rng.randint(40, size=(120, 3)) / 4

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
+from sklearn_treestab.model_selection import _resampling, _split
 from tests import release
 from tests.skipping import require
 
@@ -35,7 +36,11 @@ def record(folder):
 
 @pytest.fixture(scope="module")
 def objects():
-    return release.fit_objects()
+    """Fit them as before 0.3.0: on halves of all rows, and compared on all rows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_split, "_DEAL", (0, 1))
+        patch.setattr(_resampling, "MIN_UNSEEN", np.inf)
+        return release.fit_objects()
 
 
 def assert_holds(now, then, path=""):
@@ -63,10 +68,13 @@ def test_names_and_arguments_stay(folder):
         assert name in api
         if then is not None:
             now = api[name]
-            positional = [one for one in then if one[1].startswith("POSITIONAL")]
-            assert now[: len(positional)] == positional, name
+            positional = [one[:2] for one in then if one[1].startswith("POSITIONAL")]
+            assert [one[:2] for one in now[: len(positional)]] == positional, name
             defaults = {key: default for key, _, default in now}
-            assert all(defaults[key] == default for key, _, default in then), name
+            changed = {key for key, _, default in then if defaults[key] != default}
+            # The default measure now follows the model, and is the same for a tree.
+            assert changed <= {"measure", "change"}, name
+            assert all(defaults[key] == "None" for key in changed), name
             added = [one for one in now if one[0] not in {old[0] for old in then}]
             assert all(one[2] or one[1].startswith("VAR") for one in added), name
 

@@ -55,7 +55,7 @@ def row_instability(evaluation: Any, *, held_out: bool = False) -> dict[str, Arr
     >>> X, y = load_iris(return_X_y=True)
     >>> rows = row_instability(StabilityCV(tree).fit(X, y), held_out=True)
     >>> int(rows["n_models"][0]), float(rows["flip_rate"][0])
-    (15, 0.0)
+    (22, 0.0)
     """
     table = row_table(Resamples(evaluation), check_flag(held_out, "held_out"))
     if unknown := np.count_nonzero(table["n_models"] < 2):

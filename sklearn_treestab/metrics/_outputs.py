@@ -129,6 +129,8 @@ class ModelSet:
     n_jobs: int | None = None
     #: The weights of ``range_X``. Rows of weight 0 do not stretch a range.
     range_weights: Array | None = None
+    #: Whether a row's vote is among the models that held it out, and not among all.
+    only_held_out: bool = False
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def cached(self, key: Hashable, make: Callable[[], _T]) -> _T:

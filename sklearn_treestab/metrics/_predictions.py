@@ -112,10 +112,14 @@ def _standard_ranks(model_set: ModelSet, values: Array) -> Array:
 
 def prediction_stability(model_set: ModelSet, members: Array) -> float:
     """Return the mean share of the models that vote for a row's commonest label."""
-    count = require_two_models(members)
-    return float(
-        model_set.row_mean(_votes(model_set, members, None).max(axis=0) / count)
-    )
+    require_two_models(members)
+    held_out = None
+    if model_set.only_held_out:
+        held_out = [model_set.counted(mask) for mask in model_set.held_out or ()]
+    votes = _votes(model_set, members, held_out)
+    voters = votes.sum(axis=0)
+    shares = votes.max(axis=0) / np.maximum(voters, 1) * (voters > 1)
+    return float(model_set.row_mean(shares) / model_set.row_mean(voters > 1))
 
 
 def generalization_bound(model_set: ModelSet, members: Array) -> float:

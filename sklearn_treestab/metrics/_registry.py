@@ -54,6 +54,11 @@ class Measure:
         """Whether it sees nothing of a classifier but its labels."""
         return "predictions" in self.needs and "regions" not in self.needs
 
+    @property
+    def needs_unseen(self) -> bool:
+        """Whether it reads predictions or proximities, which training rows distort."""
+        return set(self.needs) <= {"predictions", "probabilities", "scores", "leaves"}
+
 
 _EDIT_OPTIONS = (
     "feature_ranges",
@@ -114,7 +119,7 @@ _ROWS = (
         ensembles.adjusted_proximity,
         needs=("leaves", "scores"),
         greater_is_better=True,
-        meaning="1: the same rows share leaves, with the same scores; 0: as on noise",
+        meaning="1: the same rows share leaves and scores; 0: unrelated models",
     ),
     Measure(
         "proximity_agreement",
@@ -248,6 +253,14 @@ _DEFAULTS_WITHOUT_REGIONS = (
     "agreement",
     "adjusted_agreement",
 )
+#: Where one measure is wanted, it is the first of these that applies.
+HEADLINES = (
+    "adjusted_region",
+    "adjusted_proximity",
+    "adjusted_agreement",
+    "agreement",
+    "proximity_agreement",
+)
 
 
 def get_measure_names() -> list[str]:
@@ -323,6 +336,18 @@ def check_applies(measures: Iterable[Measure], traits: Traits, has_y: bool) -> N
                 f"The measure {measure.name!r} does not apply: {cause}. "
                 + (f"These apply: {names}." if names else "Use a decision tree.")
             )
+
+
+def default_measure(models: Sequence[Traits], skip: str = "") -> Measure:
+    """Return the first of ``HEADLINES``, but ``skip``, that applies to every model."""
+    for measure in (MEASURES[name] for name in HEADLINES if name != skip):
+        if not any(obstacle(measure, traits, has_y=False) for traits in models):
+            return measure
+    names = " and ".join(dict.fromkeys(traits.name for traits in models))
+    raise ValueError(
+        f"No default measure applies to {names}. Pass trees, or models that all "
+        "predict one target."
+    )
 
 
 def choose_measures(

@@ -11,6 +11,7 @@ from sklearn_treestab.model_selection._scorer import (
     make_stability_scorer,
     make_tradeoff_scorer,
 )
+from sklearn_treestab.model_selection._search import make_stability_search
 from sklearn_treestab.model_selection._selection import MostStableWithin, pareto_front
 from sklearn_treestab.model_selection._split import Bootstrap
 from sklearn_treestab.model_selection._stability_cv import StabilityCV
@@ -26,6 +27,7 @@ __all__ = [
     "compare_stability",
     "cross_validate_stability",
     "make_stability_scorer",
+    "make_stability_search",
     "make_tradeoff_scorer",
     "pareto_front",
     "stability_curve",

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from sklearn_treestab.metrics._registry import Measure, get_measure
+from sklearn_treestab.metrics._registry import Measure, default_measure, get_measure
+from sklearn_treestab.model_selection._refit import require_refittable
 from sklearn_treestab.model_selection._resampling import Run
 from sklearn_treestab.model_selection._selection import MostStableWithin
 from sklearn_treestab.model_selection._stability_cv import StabilityCV
@@ -21,6 +22,7 @@ from sklearn_treestab.model_selection._summary import (
     design_caveats,
     learner_caveats,
 )
+from sklearn_treestab.tree._read._model import traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._statistics import (
     DECIMALS,
@@ -198,7 +200,7 @@ def compare_stability(
     X: Any,
     y: Any = None,
     *,
-    measure: str = "adjusted_region",
+    measure: str | None = None,
     measure_params: Mapping[str, Any] | None = None,
     test: str = "jackknife",
     alpha: float = 0.05,
@@ -224,8 +226,10 @@ def compare_stability(
         The rows.
     y : array-like of shape (n_rows,), default=None
         The target.
-    measure : str, default="adjusted_region"
-        A name from :func:`get_measure_names`.
+    measure : str, default=None
+        A name from :func:`get_measure_names`. None means the first of
+        ``adjusted_region``, ``adjusted_proximity`` (with the default ``cv`` only),
+        ``adjusted_agreement`` and ``agreement`` that applies to every learner.
     measure_params : dict, default=None
         As in :class:`StabilityCV`.
     test : {"jackknife", "friedman"}, default="jackknife"
@@ -278,6 +282,7 @@ def compare_stability(
     check_choice(test, "test", "jackknife", "friedman")
     check_number(alpha, "alpha", 0, 1, "neither")
     check_number(0 if tolerance is None else tolerance, "tolerance")
+    measure = common_measure(measure, estimators, disjoint=cv is None)
     if get_measure(measure).of_set and test == "friedman":
         raise ValueError(f"{measure!r} has no pairs to rank. Use test='jackknife'.")
     planned = plan_all(
@@ -380,7 +385,9 @@ def conclude(
         alpha=alpha,
         table=as_columns(
             [
-                {"learner": name} | headline(evaluations[name]) | {"mean_rank": rank}
+                {"learner": name}
+                | mean_and_score(evaluations[name])
+                | {"mean_rank": rank}
                 for name, rank in zip(names, ranks, strict=True)
             ]
         ),
@@ -409,6 +416,21 @@ def conclude(
     )
 
 
+def common_measure(
+    measure: str | None, estimators: Mapping[Any, Any], *, disjoint: bool
+) -> str:
+    """Return the named measure, or else one for all of the learners.
+
+    Unless training sets are ``disjoint``, proximities are high on pure noise.
+    """
+    if measure is not None:
+        return get_measure(measure).name
+    for estimator in estimators.values():
+        require_refittable(estimator, fitted=False)
+    models = [traits_of(one, fitted=False) for one in estimators.values()]
+    return default_measure(models, skip="" if disjoint else "adjusted_proximity").name
+
+
 def plan_all(
     estimators: Mapping[Any, Any],
     X: Any,
@@ -423,7 +445,6 @@ def plan_all(
     **options: Any,
 ) -> dict[Any, StabilityCV]:
     """Check every learner before any is fitted, and make the splits only once."""
-    get_measure(measure)
     if isinstance(options["scoring"], (dict, list, tuple, set)):
         raise ValueError("scoring must be one name or one scorer, to go in one column.")
     if isinstance(options["cv"], Iterator):  # the evaluators keep it, and are pickled
@@ -439,7 +460,7 @@ def plan_all(
     return planned
 
 
-def headline(evaluation: StabilityCV) -> dict[str, float]:
+def mean_and_score(evaluation: StabilityCV) -> dict[str, float]:
     """Return the one measure's mean and interval, and the mean held-out score."""
     row = {
         column: float(evaluation.summary_[column][0])

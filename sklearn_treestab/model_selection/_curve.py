@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
 
-from sklearn_treestab.model_selection._compare import headline, plan_all
+from sklearn_treestab.model_selection._compare import (
+    common_measure,
+    mean_and_score,
+    plan_all,
+)
 from sklearn_treestab.utils._text import as_columns
 from sklearn_treestab.utils._validation import check_count, fixed_seed
 
@@ -19,7 +23,7 @@ def stability_curve(
     y: Any = None,
     *,
     train_sizes: Sequence[float] = (0.5, 0.6, 0.7, 0.8, 0.9),
-    measure: str = "adjusted_region",
+    measure: str | None = None,
     measure_params: Mapping[str, Any] | None = None,
     n_splits: int = 30,
     scoring: Any = None,
@@ -47,8 +51,9 @@ def stability_curve(
         The target.
     train_sizes : sequence of float or of int, default=(0.5, 0.6, 0.7, 0.8, 0.9)
         Shares between 0 and 1, or counts, of the rows or of the groups.
-    measure : str, default="adjusted_region"
-        A name from :func:`get_measure_names`. It keeps its own sign.
+    measure : str, default=None
+        A name from :func:`get_measure_names`. It keeps its own sign. None means
+        ``adjusted_region`` for trees, and else ``adjusted_agreement`` or ``agreement``.
     measure_params : dict, default=None
         As in :class:`StabilityCV`.
     n_splits : int, default=30
@@ -97,6 +102,7 @@ def stability_curve(
     )
     if not named:
         raise ValueError("estimator is an empty dict. Pass at least one learner.")
+    measure = common_measure(measure, named, disjoint=False)
     sizes = np.asarray(train_sizes)
     is_valid = sizes.ndim == 1 and len(sizes) and sizes.dtype.kind in "iuf"
     if (
@@ -135,5 +141,7 @@ def stability_curve(
         for name, evaluation in plans.pop(0).items():
             evaluation._carry_out()
             row = {"learner": name, "measure": measure, "train_size": size}
-            rows.append(row | {"overlap": evaluation.overlap_} | headline(evaluation))
+            rows.append(
+                row | {"overlap": evaluation.overlap_} | mean_and_score(evaluation)
+            )
     return as_columns(rows)

@@ -16,6 +16,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from sklearn_treestab.learners._refitting import _at_best_round, rebuild, weight_keyword
+from sklearn_treestab.metrics._contingency import majority
 from sklearn_treestab.model_selection._split import can_stratify, stratified_draws
 from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._model import ModelView
@@ -212,9 +213,15 @@ class _ScaledDraws:
 
 
 def bootstrap_clones(
-    model: Any, X: Any, y: Any, weights: Array | None, count: int, seed: int
-) -> list[Any]:
-    """Return ``count`` clones of a fitted model, each fitted on its own bootstrap."""
+    model: Any,
+    X: Any,
+    y: Any,
+    weights: Array | None,
+    groups: Any,
+    count: int,
+    seed: int,
+) -> tuple[list[Any], list[Array]]:
+    """Fit clones of a model on bootstraps, and mark the rows that each left out."""
     usable = np.arange(n_rows(X)) if weights is None else np.flatnonzero(weights)
     template = _scaled_template(model, len(usable))
     keyword = None if weights is None else weight_keyword(template)
@@ -228,7 +235,7 @@ def bootstrap_clones(
             stacklevel=3,
         )
     # The key holds all that the clones depend on, so they are never stale.
-    key = joblib.hash((X, y, weights)), seed, keyword, _settings(template)
+    key = joblib.hash((X, y, weights, groups)), seed, keyword, _settings(template)
     known_key, known = _LATEST.get(model, (None, []))
     clones = list(known) if known_key == key else []
     # Trees choose between near-tied splits by the sizes of the classes, so letting
@@ -236,14 +243,22 @@ def bootstrap_clones(
     strata = np.zeros(len(usable), dtype=np.uint8)
     if can_stratify(template, y):
         strata = encode(check_ids(y, "y")[usable])[1]
-    draws = stratified_draws(strata, np.random.RandomState(seed))
+    if groups is not None:
+        units = encode(check_ids(groups, "groups")[usable])[1]
+        strata = majority(units, strata, None)
+    draws, left_out = stratified_draws(strata, np.random.RandomState(seed)), []
     for index in range(count):
-        rows = usable[next(draws)]
+        drawn = next(draws)
+        if groups is None:
+            rows = usable[drawn]
+        else:
+            rows = np.repeat(usable, np.bincount(drawn, minlength=len(strata))[units])
+        left_out.append(np.bincount(rows, minlength=n_rows(X)) == 0)
         if index == len(clones):
             params = {keyword: weights} if keyword else {}
             clones.append(fit_clone(template, X, y, params, rows))
     _LATEST[model] = key, clones
-    return clones[:count]
+    return clones[:count], left_out
 
 
 def _was_weighted(model: Any) -> bool:

@@ -18,6 +18,7 @@ from sklearn_treestab.metrics._outputs import (
     read_outputs,
 )
 from sklearn_treestab.metrics._registry import Measure, get_measure, needs_of
+from sklearn_treestab.metrics._unseen import MIN_UNSEEN, compare_unseen, count_unseen
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
@@ -96,8 +97,12 @@ class Data:
         )
 
     def training_share(self) -> float:
-        """Return the mean size of a training set, as a share of all rows."""
-        return float(np.mean([len(train) for train, _ in self.splits])) / self.n_rows
+        """Return the mean size of a training set, as a share of the rows that count."""
+        counts = (
+            np.ones(self.n_rows, bool) if self.weights is None else self.weights > 0
+        )
+        sizes = [counts[train].sum() for train, _ in self.splits]
+        return float(np.mean(sizes) / counts.sum())
 
     def is_time_ordered(self) -> bool:
         """Say whether each split tests on later rows than it and the last one saw."""
@@ -244,6 +249,9 @@ class Run:
     pairwise: dict[str, Array] = field(default_factory=dict)
     #: The estimate for models of all rows, if it was asked for.
     full_size: dict[str, Array] | None = None
+    #: The mean number of rows that neither model of a pair was fitted on, on which
+    #: predictions and proximities are compared. 0 if that had to be done on all rows.
+    n_unseen: float = 0.0
     _model_set: ModelSet | None = None
 
     @property
@@ -287,7 +295,7 @@ class Run:
         self, outputs: Sequence[ModelOutputs], n_jobs: int | None = None
     ) -> ModelSet:
         data, held_out = self.data, None
-        if any("held_out" in measure.needs for measure in self.measures):
+        if any("held_out" in m.needs or m.needs_unseen for m in self.measures):
             held_out = [np.full(n_rows(data.X_eval), data.fresh)] * len(outputs)
             if not data.fresh:
                 held_out[: len(self.alive)] = [~data.trained_on(s) for s in self.alive]
@@ -302,6 +310,7 @@ class Run:
             held_out=held_out,
             options=self.options,
             n_jobs=n_jobs,
+            only_held_out=self.n_unseen > 0,
         )
 
     def compare(self, outputs: Sequence[ModelOutputs], n_jobs: int | None) -> None:
@@ -316,15 +325,31 @@ class Run:
         compared, ends = np.concatenate(parts), self.pairs.ravel()
         first, second = np.append(self.alive, count)[compared].T
         partners = np.bincount(ends, minlength=count)
+        unseen = self._compare_unseen(parts[0])
         for measure in (measure for measure in self.measures if not measure.of_set):
             name, matrix = measure.name, np.full((count + 1, count + 1), np.nan)
-            values = measure.compute(self._model_set, compared)
+            done = unseen.get(name, np.empty(0))
+            rest = measure.compute(self._model_set, compared[len(done) :])
+            values = np.concatenate([done, rest])
             matrix[first, second] = matrix[second, first] = values
             self.pairwise[name] = matrix[:-1, :-1].copy()
             sums = np.bincount(ends, np.repeat(self.pair_values(name), 2), count)
             means = sums / np.where(partners, partners, np.nan)
             self.results[f"stability_{name}"] = means
             self.results[f"to_full_{name}"] = matrix[-1, :-1].copy()
+
+    def _compare_unseen(self, pairs: Array) -> dict[str, Array]:
+        """Compare predictions on unseen rows, if all ``pairs`` of outputs have some."""
+        if not (measures := [one for one in self.measures if one.needs_unseen]):
+            return {}
+        counts = count_unseen(self.model_set, pairs)
+        self.n_unseen = float(counts.mean()) if counts.min() >= MIN_UNSEEN else 0.0
+        self.results["stability_n_unseen"] = np.full(len(self.models), self.n_unseen)
+        if self.data.fresh or not self.n_unseen:
+            return {}
+        self.model_set.only_held_out = True
+        of_pairs = [measure for measure in measures if not measure.of_set]
+        return compare_unseen(of_pairs, self.model_set, pairs)
 
     def pair_values(self, name: str) -> Array:
         """Return a measure's value for each of :attr:`pairs`."""
@@ -382,6 +407,7 @@ class Run:
             "scaled": self.scaled,
             "rounds": self.rounds,
             "unweighted_scores": self.unweighted_scores,
+            "n_unseen": self.n_unseen,
         }
 
     @classmethod

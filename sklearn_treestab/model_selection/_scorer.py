@@ -18,18 +18,20 @@ from sklearn_treestab.metrics._registry import (
     Measure,
     check_applies,
     check_options,
+    default_measure,
     get_measure,
 )
+from sklearn_treestab.metrics._unseen import MIN_UNSEEN, compare_unseen, count_unseen
 from sklearn_treestab.model_selection._refit import (
     bootstrap_clones,
     rebuild,
     require_refittable,
 )
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
-from sklearn_treestab.model_selection._search_warnings import watch_caller
 from sklearn_treestab.tree import as_tree
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import routing_enabled
 from sklearn_treestab.utils._validation import (
     check_count,
@@ -45,14 +47,14 @@ _ADVICE = "so weight does not set the balance. Use a bounded one, or MostStableW
 #: What a constant model scores under a negated distance, where 0 would be the best.
 #: It is finite, since a search warns of other values and cannot rank them.
 _FAR = -1e6
-#: What any other model scores at least under a similarity, so that it beats one.
-_JUST_ABOVE_ZERO = float(np.finfo(float).eps)
+#: Under a similarity a constant model scores 0, so all other scores keep this far off.
+_NEAR_ZERO = float(np.finfo(float).eps)
 
 _Self = TypeVar("_Self", bound="WeightedScorer")
 
 
 class WeightedScorer:
-    """The protocols by which scikit-learn hands ``sample_weight`` to a scorer."""
+    """The protocols by which scikit-learn hands weights and groups to a scorer."""
 
     _request: bool | str | None = None
 
@@ -76,6 +78,7 @@ class WeightedScorer:
     def _routing(self, request: bool | str | None) -> Any:
         routing = MetadataRequest(owner=repr(self))
         routing.score.add_request(param="sample_weight", alias=request)
+        routing.score.add_request(param="groups", alias=True)
         return routing
 
     def _accept_sample_weight(self) -> bool:
@@ -86,10 +89,14 @@ class StabilityScorer(WeightedScorer):
     """The scorer that :func:`make_stability_scorer` returns."""
 
     def __init__(
-        self, measure: str, n_resamples: int, random_state: Any, measure_params: Any
+        self,
+        measure: str | None,
+        n_resamples: int,
+        random_state: Any,
+        measure_params: Any,
     ) -> None:
         # A search turns a scorer's errors into NaN, so find all that we can here.
-        row = get_measure(measure)
+        row = get_measure("adjusted_region" if measure is None else measure)
         if "held_out" in row.needs:
             raise ValueError(
                 f"The measure {measure!r} needs votes from many models on rows that "
@@ -99,10 +106,6 @@ class StabilityScorer(WeightedScorer):
         self.n_resamples = check_count(n_resamples, "n_resamples", 1)
         self.random_state = fixed_seed(random_state)
         self.measure_params = check_options(measure_params, [row])
-
-    def __reduce__(self) -> Any:
-        # A pickle names only the public function. The state replaces its defaults.
-        return make_stability_scorer, (), vars(self)
 
     def __repr__(self) -> str:
         options = (
@@ -114,20 +117,27 @@ class StabilityScorer(WeightedScorer):
         )
 
     def __call__(
-        self, estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
     ) -> float:
-        measure = get_measure(self.measure)
         require_refittable(estimator, fitted=True)
         count = require_rows(X)
         if y is not None:
             require_length(y, count, "y")
+        if groups is not None:
+            require_length(groups, count, "groups")
         weights = check_weights(sample_weight, count)
         X, y = indexable(X, y)
         view = ModelView(estimator, X, "estimator")
         traits = view.traits()
+        measure = get_measure(self.measure or default_measure([traits]).name)
         check_applies([measure], traits, y is not None)
-        _, watch = watch_caller()
-        needs = set(measure.needs)
+        needs, held_out = set(measure.needs), None
         if "y" in needs:  # it compares the leaves' labels
             needs.add("predictions")
 
@@ -139,28 +149,25 @@ class StabilityScorer(WeightedScorer):
             constant = 2 * sum(map(_is_constant, views, outputs)) > len(views)
             if constant or _is_constant(view, read_outputs(view, needs)):
                 return _constant_score(measure)
-            least = _JUST_ABOVE_ZERO
         else:
             if y is None and traits.task is not None:
                 raise ValueError(
                     "y is None, but the scorer fits clones of the estimator. Pass the "
                     "target, or fit the estimator inside a ReplicatedEstimator."
                 )
-            of_one_tree = traits.kind == "tree" and bool(needs & {"regions", "trees"})
             if traits.kind == "tree":
                 needs.add("regions")
             outputs = [read_outputs(view, needs)]
             if _is_constant(view, outputs[0]):
                 return _constant_score(measure)
-            clones = bootstrap_clones(
-                estimator, X, y, weights, self.n_resamples, self.random_state
+            clones, left_out = bootstrap_clones(
+                estimator, X, y, weights, groups, self.n_resamples, self.random_state
             )
-            views = [view, *(ModelView(one, X, "estimator") for one in clones)]
-            outputs += [read_outputs(one, needs) for one in views[1:]]
+            views = [ModelView(one, X, "estimator") for one in clones]
+            outputs += [read_outputs(one, needs) for one in views]
+            held_out = [np.ones(count, dtype=bool), *left_out]
             pairs = np.array([[0, index] for index in range(1, len(outputs))])
-            least = 0.0 if _warn_if_no_clone_splits(outputs) else _JUST_ABOVE_ZERO
-            if watch and of_one_tree:
-                watch.check_clones(views, outputs, weights)
+            _warn_if_no_clone_splits(outputs)
 
         model_set = ModelSet(
             outputs,
@@ -168,28 +175,47 @@ class StabilityScorer(WeightedScorer):
             weights,
             X,
             y,
+            held_out=held_out,
             options=self.measure_params,
             range_weights=weights,
         )
         if "reference" in measure.needs:
             model_set = replace(model_set, reference=as_tree(estimator))
-        models = np.arange(len(outputs)) if measure.of_set else pairs
-        value = float(np.mean(measure.compute(model_set, models)))
-        return max(value, least) + 0.0 if measure.greater_is_better else 0.0 - value
+        value = _mean_of(measure, model_set, pairs)
+        if measure.greater_is_better:
+            return max(value, _NEAR_ZERO)
+        return -max(value, _NEAR_ZERO)
+
+
+def _mean_of(measure: Measure, model_set: ModelSet, pairs: Array) -> float:
+    """Average a measure; one of predictions over the rows that clones left out."""
+    if measure.of_set:
+        return float(measure.compute(model_set, np.arange(len(model_set.outputs))))
+    if measure.needs_unseen and model_set.held_out is not None:
+        usable = pairs[count_unseen(model_set, pairs) >= MIN_UNSEEN]
+        if len(usable):
+            return float(
+                compare_unseen([measure], model_set, usable)[measure.name].mean()
+            )
+        warnings.warn(
+            "The scoring fold is too small for its bootstraps to leave rows out, so "
+            "clones are compared on rows that they were fitted on. Wrap the estimator "
+            "in ReplicatedEstimator, or use fewer folds.",
+            UserWarning,
+            stacklevel=3,
+        )
+    return float(measure.compute(model_set, pairs).mean())
 
 
 def _constant_score(measure: Measure) -> float:
-    """Return the score of a model that shows nothing: one below every other model's.
-
-    A search hands its refit rule only numbers, so the sign of the zero is what tells
-    this score from the 0.0 of a perfect distance.
-    """
-    return -0.0 if measure.greater_is_better else _FAR
+    """Return the score of a model that shows nothing: one below every other model's."""
+    return 0.0 if measure.greater_is_better else _FAR
 
 
 def marks_constant(scores: Any) -> Any:
-    """Say which of a stability scorer's values stand for a constant model."""
-    return (scores == _FAR) | ((scores == 0) & np.signbit(scores))
+    """Say which of one stability scorer's values stand for a constant model."""
+    # Among negated distances, a 0 is a perfect score that was rounded when stored.
+    return np.equal(scores, _FAR if np.less(scores, 0).any() else 0)
 
 
 def _is_constant(view: ModelView, outputs: ModelOutputs) -> bool:
@@ -233,7 +259,7 @@ def _always(replica: Any) -> Any:
     return lambda _: replica
 
 
-def _warn_if_no_clone_splits(outputs: list[ModelOutputs]) -> bool:
+def _warn_if_no_clone_splits(outputs: list[ModelOutputs]) -> None:
     splits = [one.regions is not None and one.regions.any() for one in outputs]
     if splits[0] and not any(splits[1:]):
         warnings.warn(
@@ -243,12 +269,10 @@ def _warn_if_no_clone_splits(outputs: list[ModelOutputs]) -> bool:
             UserWarning,
             stacklevel=3,
         )
-        return True
-    return False
 
 
 def make_stability_scorer(
-    measure: str = "adjusted_region",
+    measure: str | None = None,
     *,
     n_resamples: int = 4,
     random_state: Any = 0,
@@ -259,10 +283,9 @@ def make_stability_scorer(
     A scorer sees one fitted model and one fold. It fits clones of the model on
     bootstraps of that fold (stratified for a classifier), with integer row counts
     such as ``min_samples_leaf`` scaled to the fold, and compares the model with each
-    clone on the fold's rows.
+    clone on the fold's rows: by predictions, only on those that the clone left out.
     Given a :class:`ReplicatedEstimator`, it fits nothing and compares the replicas.
-    That ranks candidates more truly, above all on small or noisy data. Where its
-    clones cannot rank them, the scorer warns once in a search.
+    That ranks candidates more truly, above all on small or noisy data.
 
     A model that never splits, or is constant in what the measure reads, scores below
     every other: 0, or -1e6 under a distance. A similarity below 0, which is worse than
@@ -273,9 +296,12 @@ def make_stability_scorer(
 
     Parameters
     ----------
-    measure : str, default="adjusted_region"
+    measure : str, default=None
         A name from :func:`get_measure_names`. Distances are negated, so that greater
-        is always better.
+        is always better. None means ``adjusted_region`` for a tree,
+        ``adjusted_proximity`` for an ensemble whose leaves can be read, and otherwise
+        ``adjusted_agreement``, or ``agreement`` for a regressor. Name a measure if the
+        candidates of a search are of several kinds.
     n_resamples : int, default=4
         The number of clones. Scorers with the same seed share them.
     random_state : int, RandomState or None, default=0
@@ -288,7 +314,8 @@ def make_stability_scorer(
     -------
     scorer : callable
         Called as ``scorer(estimator, X, y, sample_weight=None)``. Weights weigh the
-        measure, and the clones' fits where the estimator takes them.
+        measure, and the clones' fits where the estimator takes them. With metadata
+        routing it also gets ``groups``, and then draws whole groups.
 
     Examples
     --------
@@ -311,9 +338,6 @@ class TradeoffScorer(WeightedScorer):
     def __init__(self, scoring: Any, stability: StabilityScorer, weight: float) -> None:
         self.scoring, self.stability, self.weight = scoring, stability, weight
 
-    def __reduce__(self) -> Any:
-        return make_tradeoff_scorer, (), vars(self)
-
     def __repr__(self) -> str:
         return (
             f"make_tradeoff_scorer({self.scoring!r}, {self.stability.measure!r}, "
@@ -321,7 +345,13 @@ class TradeoffScorer(WeightedScorer):
         )
 
     def __call__(
-        self, estimator: Any, X: Any, y: Any = None, *, sample_weight: Any = None
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any = None,
+        *,
+        sample_weight: Any = None,
+        groups: Any = None,
     ) -> float:
         data = [X] if y is None else [X, y]
         params = {} if sample_weight is None else {"sample_weight": sample_weight}
@@ -332,7 +362,7 @@ class TradeoffScorer(WeightedScorer):
                 f"scoring gave a value outside -1 to 1: it is unbounded, {_ADVICE}"
             )
             warnings.warn(message, UserWarning, stacklevel=2)
-        stability = self.stability(estimator, X, y, **params)
+        stability = self.stability(estimator, X, y, groups=groups, **params)
         if marks_constant(stability):  # which no performance may make up for
             return _FAR * max(1.0, abs(float(performance)))
         return float((1 - self.weight) * performance + self.weight * stability)

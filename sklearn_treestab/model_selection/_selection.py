@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
-from sklearn_treestab.model_selection._scorer import StabilityScorer, marks_constant
-from sklearn_treestab.model_selection._search_warnings import watch_caller
-from sklearn_treestab.tree._read._wrappers import unwrap
+from sklearn_treestab.metrics._registry import MEASURES, default_measure, get_measure
+from sklearn_treestab.model_selection._scorer import marks_constant
+from sklearn_treestab.tree._read._model import traits_of
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._statistics import friedman_p_value
 from sklearn_treestab.utils._text import number, plural, text_table, wrap
 from sklearn_treestab.utils._validation import check_number
+
+#: Similarities below the first, which span less than the second, rank no candidates.
+#: Both were set against independent samples; benchmarks/scorer_truth.py tries them.
+_FAINT, _LEAST_SPAN = 0.17, 0.065
 
 
 class MostStableWithin(str):
@@ -41,6 +46,11 @@ class MostStableWithin(str):
         candidate's split scores over the square root of their number.
     tolerance : float, default=None
         An absolute allowance, in place of ``n_se``.
+    measure : str, default=None
+        The measure that was named in the stability scorer. The rule sees only
+        ``cv_results_``, so it must be told this before it compares candidates of
+        several kinds, such as trees and forests, which the default scorer would score
+        by different measures. A ``stability`` key that names a measure tells it too.
 
     Examples
     --------
@@ -57,6 +67,7 @@ class MostStableWithin(str):
     stability: str
     n_se: float
     tolerance: float | None
+    measure: str | None = None
 
     def __new__(
         cls,
@@ -65,6 +76,7 @@ class MostStableWithin(str):
         *,
         n_se: float = 1.0,
         tolerance: float | None = None,
+        measure: str | None = None,
     ) -> MostStableWithin:
         for name, key in (("performance", performance), ("stability", stability)):
             if not isinstance(key, str) or not key:
@@ -76,11 +88,13 @@ class MostStableWithin(str):
         rule = super().__new__(cls, performance)
         rule.performance, rule.stability = str(performance), stability
         rule.n_se, rule.tolerance = n_se, tolerance
+        rule.measure = None if measure is None else get_measure(measure).name
         return rule
 
     def __repr__(self) -> str:
         absolute = self.tolerance is not None
         allowance = f"tolerance={self.tolerance}" if absolute else f"n_se={self.n_se}"
+        allowance += f", measure={self.measure!r}" if self.measure else ""
         return (
             f"MostStableWithin({self.performance!r}, {self.stability!r}, {allowance})"
         )
@@ -168,7 +182,11 @@ class MostStableWithin(str):
             f"{verdict}"
         )
         table = [line.rstrip() for line in text_table(rows)]
-        return "\n".join([wrap(opening), "", *table, "", "± is one standard error."])
+        closing = (
+            "± is one standard error. These scores only rank the candidates: report "
+            "the pick's stability from StabilityCV."
+        )
+        return "\n".join([wrap(opening), "", *table, "", wrap(closing)])
 
     def _band(self, cv_results: Mapping[str, Any]) -> tuple[float, float]:
         """Return the least performance that qualifies, and the best."""
@@ -193,25 +211,55 @@ class MostStableWithin(str):
         performance, stability, scored = candidate_scores(
             cv_results, self.performance, self.stability
         )
+        if self.measure is None and self.stability not in MEASURES:
+            _refuse_mix(cv_results)
         floor, best = self._band(cv_results)
         # A candidate right on the limit stays in, whatever the rounding.
         good = scored[performance[scored] >= floor - 1e-12 * abs(best)]
         return good[np.lexsort((-performance[good], -stability[good]))]
 
     def _warn_if_blind(self, cv_results: Mapping[str, Any]) -> None:
-        """Give the scorer's warnings, which it cannot give from a parallel worker."""
-        search, watch = watch_caller()
-        if watch is None or not isinstance(getattr(search, "scoring", None), Mapping):
+        """Warn if a bare estimator's scores are near 0, and differ only by noise."""
+        if any("estimator__" in key for key in map(str, cv_results)):
+            return  # the grid of a ReplicatedEstimator, which is the remedy
+        scored = candidate_scores(cv_results, self.performance, self.stability)[2]
+        scores = split_scores(cv_results, self.stability)[:, scored]
+        if min(scores.shape) < 2 or scores.max() <= 0:  # a distance is best near 0
             return
-        scorer = search.scoring.get(self.stability)
-        wrappers = unwrap(search, fitted=False).wrappers
-        if (
-            isinstance(scorer, StabilityScorer)
-            and scorer.measure == "adjusted_region"
-            and not any(isinstance(one, ReplicatedEstimator) for one in wrappers)
-        ):
-            scored = candidate_scores(cv_results, self.performance, self.stability)[2]
-            watch.check_scores(split_scores(cv_results, self.stability)[:, scored])
+        means = scores.mean(axis=0)
+        faint = means.max() < _FAINT and np.ptp(means) < _LEAST_SPAN
+        if faint and friedman_p_value(scores) > 0.01:
+            warnings.warn(
+                "Stability cannot rank these candidates: all score near 0, and differ "
+                "only by noise. Either none is stable, or one fold is too small for "
+                "the scorer's clones. Use make_stability_search, which wraps the "
+                "estimator in ReplicatedEstimator.",
+                UserWarning,
+                stacklevel=3,
+            )
+
+
+def _refuse_mix(cv_results: Mapping[str, Any]) -> None:
+    """Refuse a search over models that the default scorer measures differently."""
+    found: dict[str, dict[str, str]] = {}
+    for params in cv_results.get("params", ()):
+        for key, model in params.items() if isinstance(params, Mapping) else ():
+            if hasattr(model, "predict") and not isinstance(model, type):
+                traits = traits_of(model, fitted=False)
+                if traits.task is not None and not key.endswith(
+                    ("teacher", "previous")
+                ):
+                    kinds = found.setdefault(key, {})
+                    kinds[default_measure([traits]).name] = traits.name
+    for kinds in found.values():
+        if len(kinds) > 1:
+            mix = " and ".join(f"{model} by {name}" for name, model in kinds.items())
+            raise ValueError(
+                f"The candidates are a mix: the default scorer measures {mix}, "
+                "and those scores cannot be compared. Use make_stability_search, or "
+                "name one measure in both make_stability_scorer(measure) and "
+                "MostStableWithin(measure=measure)."
+            )
 
 
 def split_scores(cv_results: Mapping[str, Any], name: str) -> Array:
@@ -233,6 +281,8 @@ def standard_errors(scores: Array) -> Array:
 def settings_of(cv_results: Mapping[str, Any], position: int) -> str:
     """Write a candidate's parameters, without the prefixes that all of them need."""
     params = list(cv_results["params"])[position] if "params" in cv_results else {}
+    if isinstance(params, str):  # as a CSV file gives them back
+        return params
     short = [key.split("__")[-1] for key in params]
     names = short if len(set(short)) == len(short) else params
     return ", ".join(f"{k}={v}" for k, v in zip(names, params.values(), strict=True))

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from sklearn_treestab.metrics._contingency import majority
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._validation import (
     check_count,
@@ -20,6 +21,8 @@ from sklearn_treestab.utils._validation import (
 )
 
 HALVES = "disjoint random halves"
+#: Units are dealt in this order to the two halves, 0 and 1, and to the held-out fifth.
+_DEAL = (0, 1, 2, 0, 1)
 
 
 def can_stratify(estimator: Any, y: Any) -> bool:
@@ -145,8 +148,9 @@ class Bootstrap(_UnitSplitter):
 
 
 class RepeatedHalves(_UnitSplitter):
-    """Two disjoint halves, again and again; each half trains once and tests once.
+    """Hold out a fifth and halve the rest, again and again.
 
+    Each half trains a model, and all other rows test it. The fifth is new to both.
     Unlike scikit-learn's splitters it takes classes of one row, and it deals out
     groups at random, where ``StratifiedGroupKFold`` repeats nearly the same split.
     """
@@ -169,14 +173,23 @@ class RepeatedHalves(_UnitSplitter):
             # The strata are shuffled too, or those of one unit would never mix.
             ranks = generator.permutation(int(strata.max()) + 1).astype(strata.dtype)
             order = order[np.argsort(ranks[strata[order]], kind="stable")]
-            in_first = np.zeros(len(strata), dtype=bool)
-            in_first[order[::2]] = True
-            first, second = (
-                np.flatnonzero(in_first[units]),
-                np.flatnonzero(~in_first[units]),
-            )
-            yield first, second
-            yield second, first
+            parts = np.empty(len(strata), np.uint8)
+            parts[order] = np.resize(_DEAL, len(order))
+            for half in (parts[units] == 0, parts[units] == 1):
+                yield np.flatnonzero(half), np.flatnonzero(~half)
+
+
+def split_counted(
+    cv: Any, X: Any, y: Any, groups: Any, weights: Array | None
+) -> Iterator[tuple[Array, Array]]:
+    """Split with one of our splitters, as if the rows of weight 0 were not there."""
+    if weights is None or weights.all():
+        return cv.split(X, y, groups)
+    if groups is not None:
+        require_length(groups, len(weights), "groups")
+    rows = np.flatnonzero(weights)
+    splits = cv.split(rows, take_rows(y, rows), take_rows(groups, rows))
+    return ((rows[train], rows[test]) for train, test in splits)
 
 
 def count_repeats(cv: Any, n_repeats: int | None) -> int:
@@ -195,6 +208,6 @@ def describe_splitter(cv: Any) -> str:
     """Name a splitter that ``check_cv`` returned, with its settings."""
     if isinstance(cv, RepeatedHalves):
         strata = ", stratified by class" if cv.stratify else ""
-        return f"{HALVES}{strata}, seed {cv.random_state}"
+        return f"{HALVES} of four fifths of the rows{strata}, seed {cv.random_state}"
     text = " ".join(repr(cv).split())
     return "a given list of splits" if text.startswith("_CVIterableWrapper") else text

@@ -21,15 +21,20 @@ from sklearn_treestab.model_selection._split import (
     Bootstrap,
     RepeatedHalves,
     can_stratify,
+    split_counted,
 )
-from sklearn_treestab.model_selection._summary import perturbation, summary_text
+from sklearn_treestab.model_selection._summary import (
+    headline,
+    perturbation,
+    summary_text,
+)
 from sklearn_treestab.model_selection._validation import plan_run, refit
 from sklearn_treestab.tree._read._model import traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._statistics import MIN_UNITS
-from sklearn_treestab.utils._text import as_columns
+from sklearn_treestab.utils._text import as_columns, wrap
 from sklearn_treestab.utils._validation import check_flag, fixed_seed
 
 DEFAULT_REPEATS = 15
@@ -45,6 +50,10 @@ _SPREADS_BELOW, _SPREADS_ABOVE, _MARGIN = 1.0, 1.5, 0.03
 class StabilityCV(MetaEstimatorMixin, BaseEstimator):
     """Fit an estimator on resamples, and report how alike the models are.
 
+    Predictions and proximities are compared on the rows that neither model of a pair
+    was fitted on, and regions on all rows. Where ``cv`` leaves no such rows, all are
+    used, ``cv_results_["stability_n_unseen"]`` is 0, and the summary says so.
+
     The fitted object keeps a reference to the data, for inspection and reports, so
     its pickle holds the data too.
 
@@ -53,11 +62,12 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
     estimator : estimator
         Cloned for each split, and once more for all rows.
     cv : int, splitter or iterable of splits, default=None
-        None means 15 repetitions of two disjoint halves: stratified for a
-        classifier, and by group where groups are given. Parameters that count rows,
-        such as an integer ``min_samples_leaf``, are halved for them. Anything else
-        means what it does in ``cross_validate``, and no parameter changes. With a
-        repeated splitter, models are paired only within a repetition.
+        None means 15 repetitions, each of which holds out a fifth of the rows and
+        halves the rest: stratified for a classifier, and by group where groups are
+        given. Parameters that count rows, such as an integer ``min_samples_leaf``, are
+        scaled to the halves. Anything else means what it does in ``cross_validate``,
+        and no parameter changes. With a repeated splitter, models are paired only
+        within a repetition.
     scoring : str, callable, list, dict or False, default=None
         As in ``cross_validate``. False skips scoring, which saves time on small data.
     measures : str, list of str or "all", default=None
@@ -94,8 +104,8 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         One row per measure: ``measure``, ``mean``, the jackknife's ``se``, ``ci_low``
         and ``ci_high`` (95%; NaN with fewer than three models or repetitions), and
         the pairs' ``min``, ``max`` and mean ``to_full`` (NaN for a measure of a set).
-        The interval is about models of the resamples' size, by default half-size
-        ones, and covers resampling error alone.
+        The interval is about models of the resamples' size, by default 40% of the
+        rows, and covers resampling error alone. ``to_full`` is taken on all rows.
     full_size_ : dict of columns, or None
         With ``full_size=True``, one row for each of ``adjusted_region``, ``agreement``
         and ``rank_agreement`` that was measured: ``measure``, the ``estimate`` between
@@ -174,7 +184,7 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         groups : array-like of shape (n_rows,), default=None
             The group of each row, for ``cv``.
         X_eval : {array-like, sparse matrix, dataframe}, default=None
-            Fresh rows to compare the models on, in place of all of ``X``.
+            Fresh rows to compare the models on, in place of rows of ``X``.
         y_eval : array-like, default=None
             The target of ``X_eval``, for the measures that need it.
         sample_weight_eval : array-like, default=None
@@ -191,8 +201,19 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
         self._plan(X, y, groups, params, (X_eval, y_eval, sample_weight_eval))
         return self._carry_out()
 
+    def headline(self) -> str:
+        """Give the one figure to report, what it means and what to do next.
+
+        Returns
+        -------
+        text : str
+            The lines with which the summary and the report begin.
+        """
+        check_is_fitted(self)
+        return "\n".join(map(wrap, headline(self._run)))
+
     def summary(self) -> str:
-        """Describe the results in a table and a few sentences.
+        """Give the headline, and then a table of the measures and how they were taken.
 
         A measure that says nothing about these models is left out, unless it was
         named in ``measures``. ``summary_`` has all of them.
@@ -344,7 +365,8 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
             stratify=can_stratify(self.estimator, data.y),
             random_state=fixed_seed(self.random_state),
         )
-        splits = check_splits(cv.split(data.X, data.y, data.groups), data.n_rows)
+        drawn = split_counted(cv, data.X, data.y, data.groups, data.weights)
+        splits = check_splits(drawn, data.n_rows)
         measures = [one for one in halves.measures if one.name in _FULL_SIZE_MEASURES]
         task = {
             "scorer": None,

@@ -11,7 +11,7 @@ from sklearn.utils import Bunch
 
 from sklearn_treestab.metrics import perturbation_curve
 from sklearn_treestab.metrics._contingency import is_trivial
-from sklearn_treestab.metrics._registry import get_measure
+from sklearn_treestab.metrics._registry import HEADLINES, get_measure
 from sklearn_treestab.model_selection._resampling import SUMMARY_COLUMNS, Run
 from sklearn_treestab.model_selection._split import HALVES
 from sklearn_treestab.tree._read._model import traits_of
@@ -46,14 +46,67 @@ ONE_LABEL = (
 )
 
 
+def headline(run: Run, then: str | None = None) -> tuple[str, str, str]:
+    """Return the one figure, what it means, and what to do next.
+
+    ``then`` replaces the advice that follows a figure that can be reported.
+    """
+    silent, places = silent_measures(run), {n: k for k, n in enumerate(HEADLINES)}
+    measure = min(
+        run.measures, key=lambda m: (m.name in silent, places.get(m.name, len(places)))
+    )
+    name, estimate = measure.name, run.estimate(measure)
+    low, high = possible_interval(name, *estimate.interval())
+    interval = "" if np.isnan(low) else f" (95% interval {interval_text(low, high)})"
+    traits = traits_of(run.estimator, fitted=False)
+    figure = f"{traits.name}: {number(estimate.mean)} by {name}{interval}."
+    scale = f"({measure.meaning})"
+    if overlap := run.data.overlap(run.alive):
+        return (
+            f"Likeness of overlapping fits of {figure}",
+            f"It compares models that share {percent(overlap)} of their training rows "
+            f"{scale}. Such models are alike even on pure noise.",
+            "For the stability on new data, run StabilityCV with the default cv.",
+        )
+    meaning = f"It says how alike two fits on separate samples of the rows are {scale}."
+    if measure.needs_unseen and _lacks_unseen(run):
+        step = (
+            "They had to be compared on their own training rows, so do not report it. "
+            "Use the default cv, or pass X_eval."
+        )
+    elif all(run.is_constant(run.models[split]) for split in run.alive) or (
+        measure.reads_labels and _one_label(run)
+    ):
+        step = (
+            "Here each model gives all rows one answer, so do not report it. Loosen "
+            "the model's limits, or measure rank_agreement."
+        )
+    else:
+        parts = "splits" if traits.kind == "tree" else "drivers"
+        step = "Report this figure. " + (
+            then
+            or f"Next, see which {parts} hold with stability_report, or look for "
+            "steadier settings with make_stability_search."
+        )
+    return f"Stability of {figure}", meaning, step
+
+
+def _lacks_unseen(run: Run) -> bool:
+    """Say whether predictions were compared on rows that models were fitted on."""
+    wanted = any(measure.needs_unseen for measure in run.measures)
+    return wanted and not run.data.fresh and not run.n_unseen
+
+
 def summary_text(run: Run, table: Mapping[str, Any], asked: Collection[str]) -> str:
     """Write ``StabilityCV.summary``. The measures in ``asked`` are never left out."""
     silent = silent_measures(run).keys() - set(asked)
     shown = [m for m in run.measures if m.name not in silent] or run.measures
     names = [measure.name for measure in shown]
-    rows = [["measure", "mean", "95% interval", "min", "max", "to full"]]
+    rows = [["measure", "mean", "95% interval", "min", "max"]]
     for row, name in enumerate(table["measure"]):
-        mean, _, low, high, *rest = (table[column][row] for column in SUMMARY_COLUMNS)
+        mean, _, low, high, *rest, _ = (
+            table[column][row] for column in SUMMARY_COLUMNS
+        )
         if name in names:
             interval = interval_text(*possible_interval(name, low, high))
             rows.append([name, number(mean), interval, *map(number, rest)])
@@ -63,8 +116,9 @@ def summary_text(run: Run, table: Mapping[str, Any], asked: Collection[str]) -> 
         [repr(parts.core), *(type(w).__name__ for w in parts.wrappers[::-1])]
     )
     sections = [
+        list(map(wrap, headline(run))),
         [
-            wrap(f"Stability of {textwrap.shorten(model, 240)}", "  "),
+            wrap(f"Model: {textwrap.shorten(model, 240)}", "  "),
             wrap(describe_design(run)),
             wrap(describe_resampling(run)),
         ],
@@ -105,6 +159,10 @@ def describe_design(run: Run) -> str:
         splits = f"{data.n_repeats} repetitions of {each} splits"
     rows = f"{n_rows(data.X_eval):,}"
     where = f"{rows} fresh rows" if data.fresh else f"all {rows} rows"
+    if run.n_unseen and not data.fresh:
+        unseen = f"the {run.n_unseen:,.0f} rows that neither of a pair was fitted on"
+        only = all(measure.needs_unseen for measure in run.measures)
+        where = unseen if only else f"{where}, and their predictions on {unseen}"
     pairs = plural(len(run.pairs), "pair")
     return f"{pairs} of models, from {splits}, compared on {where}."
 
@@ -194,6 +252,8 @@ def silent_measures(run: Run) -> dict[str, str]:
                 )
         elif name == "generalization_bound" and run.estimate(measure).mean > 1:
             silent[name] = "a bound above 1 on an error rate"
+        elif "leaves" in measure.needs and run.data.overlap(run.alive):
+            silent[name] = "models that share training rows score high on pure noise"
         elif measure.reads_labels and _one_label(run):
             silent[name] = "each model gives all rows one label"
     return silent
@@ -210,10 +270,9 @@ def model_size(run: Run) -> str:
     data = run.data
     if any(np.bincount(train).max() > 1 for train, _ in data.splits):
         return "models of bootstrap samples"
+    if data.splitter.startswith(HALVES):
+        return f"models fitted on {percent(data.training_share())} of the rows"
     shares = [len(train) / data.n_rows for train, _ in data.splits]
-    # The two halves of an odd number of rows, or of unequal groups, mirror each other.
-    if len(shares) == 2 * data.n_repeats and np.isclose(np.mean(shares), 0.5):
-        return "half-size models"
     ends = dict.fromkeys(percent(share) for share in (min(shares), max(shares)))
     return f"models fitted on {' to '.join(ends)} of the rows"
 
@@ -260,7 +319,12 @@ def design_caveats(run: Run) -> list[str]:
             if run.data.is_time_ordered()
             else "Disjoint halves (cv=None) avoid that."
         )
-    return [note, interval_meaning(run)]
+    memorised = (
+        "This cv leaves no rows that neither model of a pair was fitted on, so "
+        "predictions are compared on training rows too. That misleads for a model that "
+        "memorises them, such as a forest. Use the default cv, or pass X_eval."
+    )
+    return [note, *[memorised] * _lacks_unseen(run), interval_meaning(run)]
 
 
 def learner_caveats(run: Run) -> list[str]:

@@ -36,7 +36,12 @@ from sklearn_treestab.model_selection._resampling import (
     check_rows,
     check_splits,
 )
-from sklearn_treestab.model_selection._split import count_repeats, describe_splitter
+from sklearn_treestab.model_selection._split import (
+    RepeatedHalves,
+    count_repeats,
+    describe_splitter,
+    split_counted,
+)
 from sklearn_treestab.tree._read._libraries._protocol import (
     MisreadTreeError,
     UnreadableTreeError,
@@ -131,7 +136,11 @@ def cross_validate_stability(
     results : dict
         The keys of ``cross_validate``, and for each measure ``stability_<measure>``
         (a split's mean against the other splits' models) and ``to_full_<measure>``
-        (against the model of all rows). Both keep the measure's own sign.
+        (against the model of all rows, on all rows). Both keep the measure's own sign.
+        With a measure of predictions or proximities, ``stability_n_unseen`` is the mean
+        number of rows that neither model of a pair was fitted on, and that they are
+        compared on. It is 0 if ``cv`` leaves some pair fewer than two, as plain folds
+        do. All rows are then used, which misleads for a model that memorises them.
 
     Examples
     --------
@@ -221,7 +230,13 @@ def plan_run(
         **rows,
         groups=split_params.get("groups"),
         splits=check_splits(
-            cv.split(rows["X"], rows["y"], **split_params), n_rows(X), n_repeats
+            split_counted(
+                cv, rows["X"], rows["y"], split_params.get("groups"), rows["weights"]
+            )
+            if isinstance(cv, RepeatedHalves)
+            else cv.split(rows["X"], rows["y"], **split_params),
+            n_rows(X),
+            n_repeats,
         ),
         n_repeats=n_repeats,
         splitter=describe_splitter(cv),

@@ -41,7 +41,7 @@ def test_the_page_states_the_tables_numbers():
     mean, low, high = summary.loc["adjusted_region", ["mean", "ci_low", "ci_high"]]
     opening = text[: text.index("This is the tree")]
     assert (
-        f"half-size models have adjusted_region {mean:.2f} (95% interval {low:.2f} to "
+        f"40% of the rows have adjusted_region {mean:.2f} (95% interval {low:.2f} to "
         f"{high:.2f}, for resampling error alone)"
     ) in opening
     assert f"same label to {summary['mean']['agreement']:.0%} of rows" in opening

@@ -141,6 +141,39 @@ def test_weights_choose_the_rows_that_count():
         assert holding(evaluate(LinearRegression(), y=y, **rows)) == {"x3"}
 
 
+def plain_score(model, X, y):
+    return -np.mean((model.predict(X) - y) ** 2)
+
+
+def test_a_plain_scorer_follows_the_weights():
+    first = np.arange(len(X)) < 600
+    y = np.where(first, X[:, 3], X[:, 4])
+    fitted = StabilityCV(LinearRegression(), n_repeats=3)
+    fitted.fit(X, y, sample_weight=np.where(first, 9, 1))
+    plain, named = (
+        importance_stability(fitted, scoring=scoring).features["importance"]
+        for scoring in (plain_score, "neg_mean_squared_error")
+    )
+    assert plain == pytest.approx(named, abs=0.05)
+
+
+@pytest.mark.parametrize("scoring", [None, plain_score])
+def test_a_row_of_weight_0_counts_nowhere(scoring):
+    weights = np.arange(len(X)) % 3
+    kept, y = weights > 0, np.where(weights > 0, TARGET, 1e6)
+    with_zeros, without = (
+        importance_stability(
+            StabilityCV(LinearRegression(), n_repeats=3).fit(
+                X[rows], y[rows], sample_weight=weights[rows]
+            ),
+            scoring=scoring,
+        ).features
+        for rows in (slice(None), kept)
+    )
+    for key in ("importance", "pvalue"):
+        assert with_zeros[key] == pytest.approx(without[key])
+
+
 def test_containers_agree_and_are_left_alone(evaluation, container):
     before = X.copy()
     result = importance_stability(evaluate(X=container(X)))

@@ -6,6 +6,7 @@ from sklearn.datasets import load_wine
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import KFold, ShuffleSplit
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_treestab import StabilityCV, compare_stability
 from sklearn_treestab.metrics import get_measure_names
@@ -111,7 +112,7 @@ def test_row_counts_follow_the_sizes_that_we_choose(fits):
 
     learners = {"a": Spy(min_samples_leaf=20), "b": Spy(min_samples_leaf=0.1)}
     text = compare_stability(learners, X, Y, n_repeats=3).summary()
-    assert leaf_sizes() == {(150, 20), (75, 10), (150, 0.1), (75, 0.1)}
+    assert leaf_sizes() == {(150, 20), (60, 8), (150, 0.1), (60, 0.1)}
     assert "a: Row counts are scaled" in text
     compare_stability(learners, X, Y, cv=3)
     assert leaf_sizes() == {(150, 20), (100, 20), (150, 0.1), (100, 0.1)}
@@ -164,7 +165,14 @@ def test_twins_get_the_same_resamples_and_tie(options):
     ("options", "message"),
     [
         ({"estimators": {"a": Spy()}}, "two or more"),
-        ({"estimators": {"a": Spy(), "b": LogisticRegression()}}, "has no trees"),
+        (
+            {
+                "estimators": {"a": Spy(), "b": LogisticRegression()},
+                "measure": "adjusted_region",
+            },
+            "has no trees",
+        ),
+        ({"estimators": {"a": Spy(), "b": StandardScaler()}}, "No default measure"),
         ({"test": "wilcoxon"}, "test must be"),
         ({"alpha": 5}, "alpha must"),
         ({"tolerance": -1}, "tolerance must"),

@@ -61,7 +61,10 @@ def test_a_search_whose_scorer_always_fails_does_not_pick_its_first_candidate():
     search = GridSearchCV(
         RandomForestClassifier(2),
         {"max_depth": [1, 2]},
-        scoring={"accuracy": "accuracy", "stability": make_stability_scorer()},
+        scoring={
+            "accuracy": "accuracy",
+            "stability": make_stability_scorer("adjusted_region"),
+        },
         refit=MostStableWithin(),
     )
     with pytest.raises(ValueError, match="No candidate has a 'stability' score"):

@@ -47,10 +47,12 @@ def test_halves_are_disjoint_and_balanced_in_every_class(y):
     splits = list(RepeatedHalves(2, stratify=True, random_state=0).split(y, y))
     for (train, test), (other, _) in zip(splits[::2], splits[1::2], strict=True):
         assert sorted([*train, *test]) == list(range(len(y)))
-        assert np.array_equal(test, other)
-        assert abs(len(train) - len(test)) <= 1
-        counts = [np.bincount(y[rows], minlength=7) for rows in (train, test)]
-        assert abs(counts[0] - counts[1]).max() <= 1
+        assert {*other} <= {*test}
+        fifth = np.setdiff1d(test, other)
+        for rows, share in ((train, 0.4), (other, 0.4), (fifth, 0.2)):
+            assert abs(len(rows) - share * len(y)) < 1
+            counts = [np.bincount(one, minlength=7) for one in (y[rows], y)]
+            assert abs(counts[0] - share * counts[1]).max() < 1
 
 
 def test_halves_deal_out_whole_groups_at_random():

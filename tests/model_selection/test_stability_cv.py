@@ -40,7 +40,7 @@ def assert_jackknife(summary, left_out):
 
 def test_the_default_is_fifteen_pairs_of_disjoint_stratified_halves(fits):
     fitted = StabilityCV(Spy(random_state=0)).fit(X, Y)
-    assert sorted(len(fit["y"]) for fit in fits) == [75] * 30 + [150]
+    assert sorted(len(fit["y"]) for fit in fits) == [60] * 30 + [150]
     assert all((fit["y"] == "setosa").sum() * 3 == len(fit["y"]) for fit in fits)
     assert fitted.overlap_ == 0
     assert list(fitted.summary_["measure"]) == [

@@ -62,7 +62,7 @@ def test_scores_are_shown_under_their_own_names():
 @pytest.mark.parametrize(
     ("cv", "size"),
     [
-        (None, "half-size models"),
+        (None, "models fitted on 40% of the rows"),
         (5, "models fitted on 80% of the rows"),
         (ms.TimeSeriesSplit(4), "models fitted on 20% to 80% of the rows"),
         (Bootstrap(3, random_state=0), "models of bootstrap samples"),
@@ -127,7 +127,7 @@ def test_the_full_size_estimate_lies_between_halves_and_bootstraps(fits):
     options = {"n_repeats": 4, "measures": ["adjusted_region", "size_variation"]}
     fitted = StabilityCV(model, full_size=True, **options).fit(X, Y)
     sizes = [(len(fit["y"]), fit["model"].min_samples_leaf) for fit in fits]
-    assert sizes == [(150, 4)] + [(75, 2)] * 8 + [(150, 4)] * 8
+    assert sizes == [(150, 4)] + [(60, 2)] * 8 + [(150, 4)] * 8
     halves, bootstraps = (
         np.diag(pairwise_stability([fit["model"] for fit in part], X), 1)[::2]
         for part in (fits[1:9], fits[9:])

@@ -17,6 +17,7 @@ from scipy import sparse, stats
 from sklearn.utils.parallel import Parallel, delayed
 
 from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
+from sklearn_treestab.model_selection._scorer import accepts_weights
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_table, is_frame, take_rows
 from sklearn_treestab.utils._labels import align, check_ids, encode
@@ -107,10 +108,12 @@ def _held_out_rows(resamples: Resamples) -> tuple[_HeldOut, list[Array]]:
             "and a split of evaluation has fewer. Use cv=None, or pass X_eval and "
             "y_eval."
         )
-    units = np.arange(len(y)) if groups is None else encode(np.ravel(groups))[1]
+    counted = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+    units = np.zeros(len(y), np.intp)
+    units[counted] = encode(counted if groups is None else np.ravel(groups)[counted])[1]
     table = as_table(X)
     table = table.tocsr() if sparse.issparse(table) else table
-    blocks = units.astype(np.intp) % _MAX_BLOCKS
+    blocks = units % _MAX_BLOCKS
     return _HeldOut(table, check_ids(y, "y"), weights, blocks), choices
 
 
@@ -130,19 +133,24 @@ def _of_refit(
     wanted = min(max_rows or MAX_ROWS, MAX_ROWS) // len(rows)
     steps = range(max(1, min(wanted, _MAX_SHUFFLES, len(rows) - 1)))
     # The rows are in random order, so each takes the values of those just before it.
-    donors = take_rows(
-        held_out.X, np.concatenate([np.roll(rows, k + 1) for k in steps])
-    )
+    givers = np.concatenate([np.roll(rows, k + 1) for k in steps])
     rows = np.tile(rows, len(steps))
-    own, y = take_rows(held_out.X, rows), held_out.y[rows]
     weights = np.ones(len(rows)) if held_out.weights is None else held_out.weights[rows]
+    if np.ptp(weights):  # a row gives its values as often as its weight says
+        givers = generator.permutation(rows[_by_weight(weights)])
+    own, donors = take_rows(held_out.X, rows), take_rows(held_out.X, givers)
+    y = held_out.y[rows]
 
     def by_block(values: Array) -> Array:
         return np.bincount(held_out.blocks[rows], values * weights, _MAX_BLOCKS)
 
     def score(X: Any) -> float:
-        weighted = {} if held_out.weights is None else {"sample_weight": weights}
-        return scorer(model, X, y, **weighted)
+        if not np.ptp(weights):
+            return scorer(model, X, y)
+        if accepts_weights(scorer):
+            return scorer(model, X, y, sample_weight=weights)
+        drawn = _by_weight(weights)
+        return scorer(model, take_rows(X, drawn), y[drawn])
 
     before = _losses(model, own, y, is_classifier)[0]
     rises, scores = [], []
@@ -155,6 +163,12 @@ def _of_refit(
     if scorer is not None:
         drops = score(own) - np.array(scores)
     return drops, np.array(rises), by_block(np.ones(len(rows)))
+
+
+def _by_weight(weights: Array) -> Array:
+    """Draw as many positions as there are weights, each as often as its share says."""
+    steps = (np.arange(len(weights)) + 0.5) / len(weights)
+    return np.searchsorted(np.cumsum(weights) / weights.sum(), steps)
 
 
 def _shuffled_copies(
@@ -211,6 +225,8 @@ def _losses(model: Any, X: Any, y: Array, is_classifier: bool) -> Array:
 def _variance(held_out: _HeldOut, is_classifier: bool) -> float:
     """Return the loss of a model that predicts the same for every row."""
     y, weights = held_out.y, held_out.weights
+    if weights is not None:
+        y, weights = y[weights > 0], weights[weights > 0]
     if is_classifier:
         masses = np.bincount(encode(y)[1], weights)
         return float(1 - ((masses / masses.sum()) ** 2).sum())

@@ -193,7 +193,8 @@ def importance_stability(
         How many leading places ``top_share`` and ``rank_stability`` look at.
     scoring : str or callable, default=None
         The score whose drop is the importance, such as ``"roc_auc"``. The default, and
-        the quickest, is R²: of the class probabilities, for a classifier.
+        the quickest, is R²: of the class probabilities, for a classifier. A scorer that
+        takes no ``sample_weight`` is given rows drawn in proportion to their weights.
     feature_groups : dict, default=None
         From a new name to the names or positions of columns that count as one feature,
         such as dummy columns made beforehand, or features that trade places.
