@@ -10,12 +10,15 @@ from scipy import sparse
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
+from sklearn_treestab import AnchoredClassifier
 from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection import changed_rows
 from sklearn_treestab.inspection._change._drivers import concentrations, drivers
 from sklearn_treestab.inspection._change._flips import by_chance
+from sklearn_treestab.inspection._change._performance import has_class_weights
 from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.metrics._decisions import Decision
+from sklearn_treestab.tree._read._model import ModelView
 from tests.display.common import loans, text_of
 from tests.inspection.common import tree
 
@@ -62,6 +65,19 @@ def test_flips_are_those_of_the_models_own_scores(name):
     assert f"no longer selected {np.sum(old & ~new)} " in text
     assert ("chance alone would change" in text) != ("native" in name)
     assert "The drivers" in text
+
+
+@pytest.mark.parametrize("weights", [None, "balanced"])
+def test_an_anchored_blend_is_refitted_as_its_plain_learner(weights):
+    old = LogisticRegression(class_weight=weights).fit(*OLD)
+    new = AnchoredClassifier(old).fit(*NEW, seen=False)
+    pages = [
+        text_of(change_report(old, after, *NEXT, top_share=0.2, n_refits=2))
+        for after in (new, old)
+    ]
+    blend, plain = (re.search(r"two refits differ on \S+", page)[0] for page in pages)
+    assert blend == plain
+    assert has_class_weights(ModelView(new)) == bool(weights)
 
 
 def test_changed_rows_of_values_in_any_container():

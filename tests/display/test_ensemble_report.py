@@ -36,7 +36,7 @@ def test_verdict_drivers_and_rows(forests):
     report = stability_report(forests)
     text, rows = text_of(report), row_instability(forests, held_out=True)
     assert f"Of 3 features, 1 holds across the refits: {NAMES[0]}." in text
-    assert f"adjusted_proximity {forests.summary_['mean'][0]:.2f}" in text
+    assert " ".join(forests.headline().split()).partition(" Next,")[0] in text
     importance = importance_stability(forests).features["importance"][0]
     assert f"{NAMES[0]} holds {importance:.3f}" in text
     spread = rows["probability_std"]

@@ -40,11 +40,13 @@ def test_the_page_states_the_tables_numbers():
     summary = pd.DataFrame(evaluation.summary_).set_index("measure")
     mean, low, high = summary.loc["adjusted_region", ["mean", "ci_low", "ci_high"]]
     opening = text[: text.index("This is the tree")]
-    assert (
-        f"40% of the rows have adjusted_region {mean:.2f} (95% interval {low:.2f} to "
-        f"{high:.2f}, for resampling error alone)"
-    ) in opening
-    assert f"same label to {summary['mean']['agreement']:.0%} of rows" in opening
+    figure = f"{mean:.3f} by adjusted_region (95% interval {low:.3f} to {high:.3f})."
+    assert opening.startswith(
+        f"Stability report Stability of DecisionTreeClassifier: {figure}"
+    )
+    assert figure in " ".join(evaluation.summary().split())
+    assert "agreement" not in opening
+    assert "Next, rely on the splits below" in opening
     assert f"accuracy {evaluation.cv_results_['test_score'].mean():.3f}" in opening
     assert "share no training rows" in text
     splits, rules = split_stability(evaluation), rule_stability(evaluation)
@@ -74,7 +76,11 @@ def test_a_rare_class_is_shown_by_its_observed_rates(class_weight):
     assert f"roc_auc {evaluation.cv_results_['test_score'].mean():.3f}" in text
     assert f"loan, 1,500 rows: good {np.mean(y == 'good'):.1%}" in text
     # Labels that are all the same agree perfectly, which must not pass for stability.
-    assert ("same label" in text) == ("Label holds" in text) == bool(class_weight)
+    assert (
+        ("equal labels say little" not in text)
+        == ("Label holds" in text)
+        == bool(class_weight)
+    )
 
 
 def test_the_record_is_whole():
@@ -124,12 +130,11 @@ def test_candidates_within_noise_of_the_choice_are_marked():
 def test_verdicts(evaluations):
     X, _ = planted(0, 200)
     clean = evaluate(tree(), X, X.strong > 40, n_repeats=3)
-    assert "in very similar ways" in read(clean)[1]
+    assert "1 split, of which 1 is real" in read(clean)[1]
     text = read(evaluations["large"])[1]
-    assert "cannot be told from chance" in text
     assert "249 splits, and none is shown to be real" in text
     text = read(evaluate(tree(), *planted(0, 90), cv=3, measures="agreement"))[1]
-    assert "None of the measures below is corrected for chance" in text
+    assert "Likeness of overlapping fits" in text
     assert "share 50% of their training rows" in text
 
 
@@ -236,7 +241,7 @@ def test_where_labels_say_nothing_the_verdict_gives_the_spread_of_rates():
         f"probability of bad is {bad.mean():.1%}, with a standard deviation of "
         f"{100 * bad.std(axis=0, ddof=1).mean():.2g} points"
     ) in opening
-    assert f"correlation of {evaluation.summary_['mean'][0]:.2f} (rank_" in opening
+    assert f"{evaluation.summary_['mean'][0]:.3f} by rank_agreement" in opening
 
 
 def test_a_doubt_about_the_verdicts_stands_on_the_page():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -46,6 +45,7 @@ from sklearn_treestab.model_selection._summary import (
     describe_scores,
     design_caveats,
     findings,
+    headline,
     held_out_scores,
     learner_caveats,
     model_size,
@@ -68,15 +68,12 @@ from sklearn_treestab.utils._validation import ParameterError, check_flag
 
 Table = Mapping[str, Any]
 
-#: The measures on which 0 is chance, the preferred one first, and what they compare.
-_AGAINST_CHANCE = {
-    "adjusted_region": "group the rows",
-    "adjusted_proximity": "group the rows",
-    "adjusted_agreement": "label the rows",
-    "feature_stability": "choose features",
-}
-#: The scores from which models are called very similar, and fairly similar.
-_VERY_SIMILAR, _FAIRLY_SIMILAR = 0.8, 0.5
+#: What to do next, for a single tree and for other models.
+_NEXT_FOR_TREE = (
+    "Next, rely on the splits below that are real and recur often. "
+    "prune_to_significant removes those that are not shown to be real."
+)
+_NEXT = "Next, explain the model only by the parts below that hold across the refits."
 #: From this share of the commonest class, accuracy alone would mislead.
 _IMBALANCED = 0.7
 #: From this share of rows with one predicted label, the labels' agreement would.
@@ -114,10 +111,10 @@ def stability_report(
 ) -> StabilityReport:
     """Make one self-contained page on which parts of a model can be trusted.
 
-    It opens with a verdict and the performance. The tree follows, with each leaf's rate
-    and each split's verdict and recurrence, and it ends with a record of how it was
-    made. It needs neither matplotlib nor a network, and holds no rows. Where a model
-    has no single tree that can be read, the page says so and shows the rest.
+    It opens with :meth:`StabilityCV.headline` and the performance. The tree follows,
+    with each leaf's rate and each split's verdict and recurrence, and then a record of
+    how it was made. It needs neither matplotlib nor a network, and holds no rows. Where
+    a model has no single tree that can be read, the page says so and shows the rest.
 
     Parameters
     ----------
@@ -166,17 +163,20 @@ def stability_report(
         inside = _inside(resamples, rounded, findings_on_parts)
     if importance is not None or inside is None:
         ensemble = _ensemble(evaluation, resamples, importance, findings_on_parts)
-    agreement = _agreement(summary, resamples)
+    is_tested = bool(inside and inside.get("tests"))
+    figure, *advice = headline(run, _NEXT_FOR_TREE if is_tested else _NEXT)
+    one_label = _one_label(resamples)
     verdict = [
+        figure,
+        " ".join(advice),
         *findings_on_parts[:1],
-        _stability(summary, run),
-        f"{agreement} {_ranking(summary)}".strip(),
+        f"{one_label} {_spread(resamples)}"
+        if one_label and not ensemble
+        else one_label,
         _performance(run),
         *findings_on_parts[1:],
-        *(note for note in learner_caveats(run) if note != ONE_LABEL or not agreement),
+        *(note for note in learner_caveats(run) if note != ONE_LABEL or not one_label),
     ]
-    if evaluation.overlap_:
-        verdict.append(design_caveats(run)[0])
     if search is not None:
         model = search.best_estimator_ if search is run.full else run.estimator
         verdict.append(mismatch(search, model))
@@ -310,53 +310,17 @@ def _how_many(count: int, one: str, many: str) -> str:
     return f"{f'{count:,}' if count else 'none'} {many if count > 1 else one}"
 
 
-def _stability(summary: Table, run: Run) -> str:
-    rows = {row["measure"]: row for row in rows_of(summary, None)}
-    usable = rows.keys() - silent_measures(run).keys()
-    name = next((name for name in _AGAINST_CHANCE if name in usable), None)
-    if name is None:
-        return (
-            "None of the measures below is corrected for chance, so they can look good "
-            "on pure noise. For a tree, add adjusted_region."
-        )
-    mean = rows[name]["mean"]
-    low, high = possible_interval(name, rows[name]["ci_low"], rows[name]["ci_high"])
-    how = f"in {'very' if round(mean, 2) >= _VERY_SIMILAR else 'fairly'} similar ways"
-    if low <= 0 or mean <= 0:
-        how = "in ways that cannot be told from chance"
-    elif round(mean, 2) < _FAIRLY_SIMILAR:
-        how = "in quite different ways"
-    interval = f" (95% interval {low:.2f} to {high:.2f}, for resampling error alone)"
-    text = (
-        f"Models fitted on different samples {_AGAINST_CHANCE[name]} {how}: "
-        f"{model_size(run)} have {name} {mean:.2f}{'' if math.isnan(low) else interval}"
-        ", where 0 is chance and 1 is identical."
-    )
-    for row in rows_of(run.full_size or {}):
-        if row["measure"] == name:
-            text += (
-                f" For models of all rows the estimate is {row['estimate']:.2f}, with "
-                f"an empirical range of {row['low']:.2f} to {row['high']:.2f}."
-            )
-    return text
-
-
-def _agreement(summary: Table, resamples: Resamples) -> str:
-    means = dict(zip(summary["measure"], summary["mean"], strict=True))
-    classifies = resamples.traits.task == "classification"
-    if classifies and resamples.has_full and not resamples.traits.multi_output:
-        commonest = _commonest_share(resamples.full.predict())
-        if commonest >= _NEARLY_ALL:
-            return (
-                f"The model gives {percent(commonest)} of rows one label, so equal "
-                f"labels say little: read its rates. {_spread(resamples)}"
-            ).strip()
-    if "agreement" not in means or "agreement" in silent_measures(resamples.run):
+def _one_label(resamples: Resamples) -> str:
+    """Warn if nearly all rows get one label."""
+    traits = resamples.traits
+    if traits.task != "classification" or traits.multi_output or not resamples.has_full:
         return ""
-    two, mean = "two resampled models", means["agreement"]
-    if classifies:
-        return f"On average, {two} give the same label to {percent(mean)} of rows."
-    return f"The predictions of {two} have a concordance of {mean:.2f}, of 1."
+    if (commonest := _commonest_share(resamples.full.predict())) < _NEARLY_ALL:
+        return ""
+    return (
+        f"The model gives {percent(commonest)} of rows one label, so equal labels say "
+        "little: read its rates."
+    )
 
 
 def _spread(resamples: Resamples) -> str:
@@ -376,16 +340,6 @@ def _spread(resamples: Resamples) -> str:
         f"On average a row's probability of {class_text(rows['probability_of'][0])} is "
         f"{share_text(mean)}, with a standard deviation of "
         f"{short_number(100 * spread, 2)} points across the resampled models."
-    )
-
-
-def _ranking(summary: Table) -> str:
-    means = dict(zip(summary["measure"], summary["mean"], strict=True))
-    if "rank_agreement" not in means:
-        return ""
-    return (
-        "Two resampled models rank the rows with a correlation of "
-        f"{means['rank_agreement']:.2f} (rank_agreement)."
     )
 
 
