@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from sklearn import ensemble
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
@@ -19,6 +20,11 @@ from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._wrappers import is_search, unwrap
 from sklearn_treestab.utils._estimators import routing_enabled
 
+#: These take weights among their other fit parameters.
+_COMMITTEES = (
+    *(ensemble.StackingClassifier, ensemble.StackingRegressor),
+    *(ensemble.VotingClassifier, ensemble.VotingRegressor),
+)
 #: LightGBM's other names for ``n_estimators``, and its names for early stopping.
 _LIGHTGBM_ROUNDS = (
     *("max_iter", "n_iter", "nrounds", "num_boost_round", "num_iteration"),
@@ -145,7 +151,7 @@ def weight_keyword(model: Any) -> str | None:
         name, last = model.steps[-1]
         inner = weight_keyword(last)
         return inner and f"{name}__{inner}"
-    if has_fit_parameter(model, "sample_weight"):
+    if has_fit_parameter(model, "sample_weight") or isinstance(model, _COMMITTEES):
         return "sample_weight"
     # Other wrappers hand their fit parameters on as they are.
     parts = unwrap(model, fitted=False)

@@ -35,7 +35,8 @@ def check_previous(previous: Any, classify: bool) -> None:
     if isinstance(previous, (str, bytes)):
         raise TypeError(
             "A pickle or a deep copy of a fitted anchored model does not keep "
-            "previous. To update that model, pass it as previous to a new one."
+            "previous. To update that model, pass it as previous to a new one. To "
+            "fit from scratch, use its estimator_."
             if previous == DROPPED
             else "previous must be a fitted model; got text. Load the model first."
         )

@@ -22,13 +22,15 @@ from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import fit_clone, take_params
 from sklearn_treestab.utils._labels import encode
 
-_STEPS = np.linspace(0, 1, 21)
-#: At a cost of 1, a smaller step may give up this many standard errors of the loss,
-_ERRORS = 1.5
-#: but no more than this share of it, which matters where a few rows make the loss.
-_MOST_LOSS = 0.015
+_STEPS = np.arange(21) / 20
+#: At a cost of 1, a smaller step may give up this many standard errors of the loss.
+_STEP_ERRORS = 2.0
+#: It may give up no more than this share, or rare mistakes would never be mended,
+_MOST_LOSS = 0.01
+#: but that limit lapses as the new rows fall to this many, where luck would pass it.
+_FEW_ROWS = 30
 #: A shift of the level within this many standard errors is taken for noise.
-_SHIFT_ERRORS = 2.0
+_SHIFT_ERRORS = 3.0
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,7 @@ class Update:
         learner's own loss and class weights.
         """
         scale, weights = self.scale, self.weights
-        if (freedom := self.groups.max()) == 0:
+        if self.groups.max() == 0:
             return np.zeros(before.shape[1])
         gaps, slopes = scale.residuals(before, scale.outputs(after))
         errors, spreads = scale.residuals(self.ends[0], self.truth)
@@ -157,7 +159,8 @@ class Update:
         if scale.link == "logit":  # a few rows may agree by chance
             noise = np.maximum(noise, weights**2 @ spreads)
         noise *= self.share * (weights @ slopes / (weights @ spreads)) ** 2
-        noise *= stats.t.ppf(stats.norm.cdf(_SHIFT_ERRORS), freedom) ** 2
+        noise += self._variance(gaps)
+        noise *= self._errors(_SHIFT_ERRORS) ** 2
         squares = (weights @ gaps) ** 2
         trust = 1 - np.divide(
             noise, squares, np.ones_like(noise), where=squares > noise
@@ -168,6 +171,10 @@ class Update:
             return trust * (weights @ (after - before))
         target = scale.outputs(before) + trust * gaps
         return scale.level(before, target / (weights @ target).sum(), weights)
+
+    def _errors(self, count: float) -> float:
+        """Widen a number of standard errors for being estimated from few groups."""
+        return stats.t.ppf(stats.norm.cdf(count), self.groups.max())
 
     def _variance(self, values: Array) -> Array:
         """Return the variance of each column's weighted mean, by groups."""
@@ -189,8 +196,9 @@ class Update:
         )
         best = losses[:, (self.weights @ losses).argmin()]
         excess = losses - best[:, None]
-        allowed = _ERRORS * np.sqrt(self._variance(excess))
-        allowed = np.minimum(allowed, _MOST_LOSS * max(self.weights @ best, 0))
+        noise = self._errors(_STEP_ERRORS) * np.sqrt(self._variance(excess))
+        few = _FEW_ROWS * np.sum(np.bincount(self.groups, self.weights) ** 2)
+        allowed = np.minimum(noise, (_MOST_LOSS + few**2) * max(self.weights @ best, 0))
         return float(steps[np.argmax(self.weights @ excess <= cost * allowed)])
 
     @cached_property

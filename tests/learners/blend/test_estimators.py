@@ -9,7 +9,11 @@ import pytest
 from joblib import parallel_config
 from sklearn import config_context
 from sklearn.base import clone
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingRegressor,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
@@ -153,6 +157,13 @@ def test_weights_reach_the_end_of_a_pipeline(routing):
             learner[1].set_fit_request(sample_weight=True)
         model = Classifier(LIVE, learner).fit(X, Y, weights, seen=False)
     np.testing.assert_allclose(model.estimators_[-1][1].coef_, expected[1].coef_)
+
+
+def test_weights_reach_the_members_of_a_vote():
+    model = Regressor(estimator=VotingRegressor([("a", Ridge())])).fit(X, Y, 1 + 4 * Y)
+    np.testing.assert_allclose(
+        model.predict(X), Ridge().fit(X, Y, 1 + 4 * Y).predict(X)
+    )
 
 
 @pytest.mark.parametrize("routing", [False, True])

@@ -51,6 +51,22 @@ def test_a_true_model_is_seldom_moved():
     np.testing.assert_array_equal(kept[0].predict_proba(X), live.predict_proba(X))
 
 
+@pytest.mark.parametrize("size", [5, 30])
+def test_small_batches_do_not_wear_a_model_down(size):
+    model = live = LinearRegression().fit(*loans(0, 4000))
+    for batch in range(1, 21):
+        model = Regressor(model).fit(*loans(batch, size), seen=False)
+    assert model.score(X, Y) > live.score(X, Y) - 0.02
+
+
+def test_a_rare_mistake_is_mended():
+    rows = (X.debt > 0.995).to_frame().astype(float)
+    rows.iloc[::1000] = 1.0  # so that each fold knows such a row
+    y = X.noise + 1.0 * rows.debt * (1 + 20 * (np.arange(3000) == 0))
+    live = LinearRegression().fit(rows, X.noise)
+    assert Regressor(live).fit(rows, y, seen=False).step_ > 0.2
+
+
 def test_it_flips_less_than_a_refit_and_loses_no_more():
     model = refit = noisy().fit(*loans(0))
     flips, losses = np.zeros(2), np.zeros(2)
@@ -221,9 +237,9 @@ def test_the_member_that_others_stand_in_for_is_dropped():
 
 
 def test_a_pickle_does_not_grow_over_fifty_updates():
-    model, sizes = LinearRegression().fit(*loans(0)), []
+    model, sizes = LinearRegression().fit(X.to_numpy(), Y), []
     for month in range(50):
-        new = loans(month, 100, slope=3 * np.cos(month))
+        new = [np.asarray(one) for one in loans(month, 100, slope=3 * np.cos(month))]
         model = Regressor(model, change_cost=0).fit(*new, seen=False)
         sizes.append(len(pickle.dumps(model)))
     member = len(pickle.dumps(model.estimators_[0]))
