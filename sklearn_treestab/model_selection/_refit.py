@@ -15,6 +15,7 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
+from sklearn_treestab.learners._blend._members import is_blend
 from sklearn_treestab.learners._refitting import _at_best_round, rebuild, weight_keyword
 from sklearn_treestab.metrics._contingency import majority
 from sklearn_treestab.model_selection._split import can_stratify, stratified_draws
@@ -222,6 +223,12 @@ def bootstrap_clones(
     seed: int,
 ) -> tuple[list[Any], list[Array]]:
     """Fit clones of a model on bootstraps, and mark the rows that each left out."""
+    if is_blend(core := unwrap(model).core) and core.previous is not None:
+        raise ValueError(
+            "A scorer cannot repeat an anchored model's update, since it is not told "
+            "which rows previous has seen. Wrap the model in ReplicatedEstimator, and "
+            "pass seen to its fit."
+        )
     usable = np.arange(n_rows(X)) if weights is None else np.flatnonzero(weights)
     template = _scaled_template(model, len(usable))
     keyword = None if weights is None else weight_keyword(template)

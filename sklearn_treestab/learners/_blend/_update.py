@@ -78,10 +78,10 @@ class Sample:
                 "There are no new rows: seen marks every row that has weight. Add rows "
                 "that previous was not fitted on, or keep previous as it is."
             )
-        if classes is not None and (y == y[0]).all():
+        if (y == y[0]).all():
             raise ValueError(
-                f"y has one class, {y[0]}, so no refit can be made. Wait for more "
-                "rows, or add earlier ones and mark them in seen."
+                f"y has one class or value, {y[0]}, so no refit can learn. Wait for "
+                "more rows, or add earlier ones and mark them in seen."
             )
         truth = y[:, None] if classes is None else 1.0 * (y[:, None] == classes)
         return cls(X, y, params, classes, truth, weights, seen, groups.astype(np.intp))
@@ -198,7 +198,8 @@ class Update:
         excess = losses - best[:, None]
         noise = self._errors(_STEP_ERRORS) * np.sqrt(self._variance(excess))
         few = _FEW_ROWS * np.sum(np.bincount(self.groups, self.weights) ** 2)
-        allowed = np.minimum(noise, (_MOST_LOSS + few**2) * max(self.weights @ best, 0))
+        most = self.weights @ (_MOST_LOSS * best + few**2 * losses[:, 0])
+        allowed = np.minimum(noise, max(most, 0))
         return float(steps[np.argmax(self.weights @ excess <= cost * allowed)])
 
     @cached_property

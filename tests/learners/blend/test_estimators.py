@@ -26,7 +26,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from sklearn_treestab import AnchoredClassifier as Classifier
 from sklearn_treestab import AnchoredRegressor as Regressor
-from sklearn_treestab import AnchoredTreeClassifier, StabilityCV, as_tree
+from sklearn_treestab import (
+    AnchoredTreeClassifier,
+    ReplicatedEstimator,
+    StabilityCV,
+    as_tree,
+    make_stability_scorer,
+)
 from sklearn_treestab.display import change_report, stability_report
 from sklearn_treestab.inspection import changed_rows, importance_stability
 from sklearn_treestab.learners import DistilledTreeClassifier
@@ -180,6 +186,16 @@ def test_searches(routing):
     assert {type(one) for one in following.estimators_} == {LogisticRegression}
 
 
+def test_a_stability_scorer_needs_replicas_that_were_told_seen():
+    scorer, model = (
+        make_stability_scorer("agreement"),
+        Classifier(LIVE, change_cost=np.inf),
+    )
+    with pytest.raises(ValueError, match="Wrap the model in ReplicatedEstimator"):
+        scorer(BLEND, X, Y)
+    assert scorer(ReplicatedEstimator(model).fit(X, Y, seen=False), X, Y) > 0.9
+
+
 def test_a_search_by_groups_as_the_learner():
     search = GridSearchCV(LogisticRegression(), {"tol": [9, 1e-4]}, cv=GroupKFold(2))
     model = Classifier(LIVE, search).fit(X, Y, seen=False, groups=np.arange(600) // 3)
@@ -230,6 +246,7 @@ def test_the_package_takes_a_blend_as_any_fitted_model():
         (Classifier(LIVE), {"groups": [1]}, "groups and X differ in length"),
         (Classifier(LIVE), {"groups": Y * 0}, "too few to judge a refit"),
         (Classifier(LIVE), {"y": Y * 0}, "one class"),
+        (Regressor(Ridge().fit(X, Y)), {"y": Y * 0}, "one class or value"),
         (Classifier(LIVE), {"y": Y + 1}, "another task, or the labels are spelled"),
         (Classifier(LIVE), {"X": X[["debt", "noise"]]}, r"needs the columns \['age'\]"),
         (Classifier(BLEND), {"X": X[["debt", "age"]]}, "A member of previous needs"),

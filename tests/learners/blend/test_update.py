@@ -55,7 +55,8 @@ def test_a_true_model_is_seldom_moved():
 def test_small_batches_do_not_wear_a_model_down(size):
     model = live = LinearRegression().fit(*loans(0, 4000))
     for batch in range(1, 21):
-        model = Regressor(model).fit(*loans(batch, size), seen=False)
+        rows, y = loans(batch, size)
+        model = Regressor(model).fit(rows, y, seen=False) if np.ptp(y) else model
     assert model.score(X, Y) > live.score(X, Y) - 0.02
 
 
