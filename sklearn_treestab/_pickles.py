@@ -19,17 +19,24 @@ from typing import Any
 from sklearn_treestab.inspection import TreeDiff
 from sklearn_treestab.inspection._diff._rate_changes import rate_table
 from sklearn_treestab.inspection._diff._script import UNMAPPED, Script, Side, mentioning
-from sklearn_treestab.learners._growing import GrowingClassifier, settle_ties
+from sklearn_treestab.learners import C45Classifier, ConditionalInferenceTreeClassifier
+from sklearn_treestab.learners._anchored._estimators import AnchoredTree
+from sklearn_treestab.learners._distilled._estimators import DistilledTree
 from sklearn_treestab.model_selection import StabilityComparison, StabilityCV
 from sklearn_treestab.model_selection._compare import conclude
 from sklearn_treestab.preprocessing import RegionEncoder, RegionPartitioner, _leaves
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._export._wording import Worded
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._predict import settle_ties
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._recipe import Recipe
+from sklearn_treestab.tree._serialize._migrate import FIELDS_OF_0_1, upgrade_state
 from sklearn_treestab.utils._estimators import score_name
 
 State = dict[str, Any]
+Migrate = Callable[[State], Any]
 
 
 class Retired:
@@ -109,13 +116,13 @@ def restore_old_paths() -> None:
             setattr(importlib.import_module(path), name, target)
 
 
-def migration(*classes: type[Any]) -> Callable[[Callable[[State], None]], None]:
+def migration(*classes: type[Any]) -> Callable[[Migrate], Migrate]:
     """Have a function update each stored state of the classes, in place, as it loads.
 
     It sees the states of every release, so it must leave a current one as it is.
     """
 
-    def register(migrate: Callable[[State], None], cls: type[Any]) -> None:
+    def register(migrate: Migrate, cls: type[Any]) -> None:
         load = getattr(cls, "__setstate__", lambda self, new: vars(self).update(new))
 
         def migrate_and_load(self: Any, state: State) -> None:
@@ -124,19 +131,59 @@ def migration(*classes: type[Any]) -> Callable[[Callable[[State], None]], None]:
 
         cls.__setstate__ = migrate_and_load
 
-    def decorate(migrate: Callable[[State], None]) -> None:
+    def decorate(migrate: Migrate) -> Migrate:
         for cls in classes:
             register(migrate, cls)
+        return migrate
 
     return decorate
 
 
-@migration(GrowingClassifier)
-def _learner_of_0_1(state: State) -> None:
-    if old := state.pop("_fitted", None):
-        proba = settle_ties(old.proba.copy(), old.class_order, old.tolerance)
+def _take_old_fields(cls: type[Any]) -> None:
+    """Let a class be called as pickles do: with its old fields, or by position."""
+    build = cls.__init__
+
+    def upgrade_and_build(self: Any, *values: Any, **fields: Any) -> None:
+        build(
+            self,
+            **upgrade_state(fields or dict(zip(FIELDS_OF_0_1, values, strict=False))),
+        )
+
+    cls.__init__ = upgrade_and_build
+
+
+_take_old_fields(Nodes)
+_take_old_fields(Worded)
+
+
+@migration(C45Classifier)
+def _c45_of_0_2(state: State) -> None:
+    """It blended rows itself, where its tree now does."""
+    if (order := _with_recipe(state)) is not None:
+        state["_tree"] = Tree(
+            C45Classifier._as_it_predicts(state["_tree"]._nodes, order)
+        )
+
+
+@migration(ConditionalInferenceTreeClassifier, DistilledTree)
+def _with_recipe(state: State) -> Any:
+    """A bare learner's record is its whole recipe. Return its order of the classes."""
+    order = state.pop("_class_order", None)
+    if old := state.pop("_fitted", None):  # of 0.1.0
+        proba = settle_ties(old.proba.copy(), order := old.class_order, old.tolerance)
         state["_tree"] = Tree(replace(old.nodes, probabilities=proba))
-        state["_class_order"] = old.class_order
+    if "_tree" in state and not (nodes := state["_tree"]._nodes).recipe.is_whole:
+        learner = dict(nodes.learner)
+        if picks := learner.get("categorical_features"):
+            names = dict(enumerate(nodes.feature_names))
+            learner["categorical_features"] = [names.get(k, k) for k in picks]
+        state["_tree"] = Tree(replace(nodes, recipe=Recipe(learner)))
+    return order
+
+
+@migration(AnchoredTree)
+def _anchored_of_0_2(state: State) -> None:
+    state.setdefault("new_columns", None)
 
 
 @migration(RegionEncoder)

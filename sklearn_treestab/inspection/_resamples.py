@@ -12,7 +12,6 @@ from scipy import stats
 from sklearn_treestab.metrics._registry import needs_of
 from sklearn_treestab.model_selection import StabilityCV
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._predict import locate_columns
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._wrappers import require_fitted
 from sklearn_treestab.utils import Array
@@ -116,7 +115,7 @@ class Resamples:
     ) -> Iterator[tuple[int, Array]]:
         """Yield each numeric feature with its finite training values, if any."""
         table, nodes = as_table(self.data.X), nodes or self.full_tree
-        positions = locate_columns(nodes, table, features.tolist())
+        positions = nodes.schema.locate(table, features.tolist())
         for feature, position in zip(features.tolist(), positions, strict=True):
             values = numeric_column(table, position, nodes.feature_names[feature])
             if (finite := np.isfinite(values)).any():

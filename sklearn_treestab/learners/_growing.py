@@ -18,9 +18,11 @@ from sklearn_treestab.learners._training import (
     prepare,
 )
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._nodes import LEAF, make_nodes
-from sklearn_treestab.tree._predict import route
+from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
+from sklearn_treestab.tree._predict import route, settle_ties
 from sklearn_treestab.tree._rates import with_encoded_target
+from sklearn_treestab.tree._recipe import LEARNERS, Recipe
+from sklearn_treestab.tree._schema import schema_with
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain, read_column
 
@@ -86,22 +88,6 @@ def build_tree(drafts: Iterable[Draft], data: Training, tolerance: float) -> Tre
     return Tree(nodes)
 
 
-def settle_ties(proba: Array, class_order: Array, tolerance: float) -> Array:
-    """Lift each row's winner just above its rivals, so that argmax finds it.
-
-    Probabilities within ``tolerance`` are tied, and the first declared class wins.
-    """
-    ordered = proba[:, class_order]
-    tied = ordered >= ordered.max(axis=1, keepdims=True) - tolerance
-    winners = class_order[tied.argmax(axis=1)]
-    rows = np.flatnonzero(winners != proba.argmax(axis=1))
-    rivals = proba[rows].argmax(axis=1)
-    largest = proba[rows, rivals]
-    proba[rows, rivals] = proba[rows, winners[rows]]
-    proba[rows, winners[rows]] = np.nextafter(largest, 1.0)
-    return proba
-
-
 class GrowingClassifier(TreeClassifier, ABC):
     """A tree classifier for numeric and categorical columns with missing values."""
 
@@ -112,6 +98,11 @@ class GrowingClassifier(TreeClassifier, ABC):
     @abstractmethod
     def _grow(self, data: Training) -> Tree:
         """Check the parameters, and grow the tree."""
+
+    @staticmethod
+    def _as_it_predicts(nodes: Nodes, class_order: Array) -> Nodes:
+        """Add to a tree what it needs in order to predict as this learner does."""
+        return nodes
 
     def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the tree.
@@ -136,11 +127,12 @@ class GrowingClassifier(TreeClassifier, ABC):
         chosen = check_categorical(self.categorical_features, names, named)
         data = prepare(table, y, sample_weight, names, chosen)
         settings = {key: plain(value) for key, value in self.get_params().items()}
-        settings |= {"name": type(self).__name__}
-        settings["categorical_features"] = [
-            names[feature] if named else feature for feature in sorted(chosen)
-        ]
-        nodes = replace(self._grow(data)._nodes, named=named, learner=settings)
+        stock = (k for k in type(self).__mro__ if k.__name__ in LEARNERS)
+        settings |= {"name": next(stock).__name__}
+        settings["categorical_features"] = [names[at] for at in sorted(chosen)]
+        schema = schema_with(names, data.categories, named)
+        nodes = replace(self._grow(data)._nodes, schema=schema, recipe=Recipe(settings))
+        nodes = self._as_it_predicts(nodes, data.class_order)
         if nodes.features_with_missing or (data.weights != 1).any():
             reached = route(nodes, table)[data.used]
             target = data.class_order[data.labels]
@@ -154,7 +146,6 @@ class GrowingClassifier(TreeClassifier, ABC):
 
         self.classes_ = data.classes
         self.categories_ = data.categories
-        self._class_order = data.class_order
         self._treestab_rows = len(data.labels)
         self._tree = Tree(nodes)
         return self

@@ -61,7 +61,7 @@ class Leaves:
         if (nodes := self.nodes) is None:
             return [[f"region {leaf}"] for leaf in self.ids]
         if names is not None and self.in_user_terms:
-            nodes = replace(nodes, feature_names=names)
+            nodes = nodes.renamed(names)
         return [one or ["always"] for one in path_parts(nodes, nodes.leaves, style)]
 
 
@@ -178,9 +178,9 @@ class _LeafReader:
             nodes = _as_released(nodes)
         if not in_user_terms:  # a step's outputs are found by position
             names = self._step_names(names)
-            nodes = replace(nodes, feature_names=default_names(len(names)), named=False)
+            nodes = nodes.renamed(default_names(len(names)), named=False)
         worded = worded_for(nodes, rows, style=self.style)
-        worded = replace(_splits_alone(worded), feature_names=names)
+        worded = _splits_alone(worded).renamed(names)
         if self.style != "names":
             return worded
         # Column names must also hold for the rows that are transformed later.
@@ -241,11 +241,12 @@ def _splits_alone(nodes: Worded) -> Worded:
     changes: dict[str, Any] = dict.fromkeys(
         ("probabilities", "n_rows", "n_effective", "observed", "variance", "classes")
     )
-    for name in ("parent", "feature", "missing", "unseen"):
+    for name in ("parent", "feature", "missing", "unseen", "marked"):
         array = getattr(nodes, name)
-        changes[name] = array.astype(np.min_scalar_type(-2 - int(array.max(initial=0))))
+        changes[name] = array.astype(np.min_scalar_type(-3 - int(array.max(initial=0))))
     # A pickle holds an array once, under however many names.
     changes |= dict.fromkeys(("value", "weight", "ids"), changes["parent"])
+    changes |= dict.fromkeys(("sentinel_low", "sentinel_high", "floor"), nodes.sentinel)
     return replace(nodes, threshold=nodes.bound, **changes)
 
 

@@ -16,9 +16,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab.preprocessing._leaves import Catalogue, Leaves
 from sklearn_treestab.tree._read._libraries import find_reader, require_reader
-from sklearn_treestab.tree._read._libraries._protocol import spelled_as
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._wrappers import require_fitted, unwrap
+from sklearn_treestab.tree._schema import spelled_as
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_table, column_names, writable

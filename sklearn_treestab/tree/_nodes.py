@@ -5,47 +5,77 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from sklearn_treestab.tree._recipe import Recipe
+from sklearn_treestab.tree._routes import (
+    AS_MISSING,
+    BLEND,
+    NO_ROUTE,
+    PLAIN,
+    Route,
+    Routes,
+)
+from sklearn_treestab.tree._schema import Schema
 from sklearn_treestab.utils import Array
 
 LEAF = -1
-NO_ROUTE = -1
 
+Self = TypeVar("Self", bound="Nodes")
 Branches: TypeAlias = tuple[tuple[Any, ...], ...]
 
-
-#: What a leaf holds in the arrays that describe splits.
-_AT_LEAVES = {"feature": LEAF, "missing": NO_ROUTE, "unseen": NO_ROUTE, "resolution": 0}
-_NAN_AT_LEAVES = dict.fromkeys(("threshold", "bound", "sentinel"), np.nan)
-#: The other arrays with one entry per node.
-_OF_ANY_NODE = (
-    *("value", "weight", "ids", "probabilities"),
-    *("n_rows", "n_effective", "observed", "variance"),
-)
+#: The bits of ``Nodes.blends``, by the array that holds the branch of such rows.
+BLENDED = {"missing": 1, "unseen": 2, "marked": 4}
+#: The arrays that say how a split routes rows, and what each holds at a leaf.
+SPLIT_ARRAYS: dict[str, Any] = {
+    **{"feature": LEAF, "missing": NO_ROUTE, "unseen": NO_ROUTE, "marked": AS_MISSING},
+    **{"threshold": np.nan, "bound": np.nan, "resolution": 0.0, "floor": -np.inf},
+    **dict.fromkeys(("sentinel", "sentinel_low", "sentinel_high"), np.nan),
+}
+_DEFAULT_TO = {
+    "bound": "threshold",
+    "sentinel_low": "sentinel",
+    "sentinel_high": "sentinel",
+}
 #: What JSON format 1 lacks. Two trees are compared on these only if both hold them.
-_OPTIONAL = (*_OF_ANY_NODE[3:], "decision_threshold")
-#: What tells how a tree came about, and not what it is.
-_NOT_COMPARED = (
-    "features_with_missing",
-    "resolution",
-    "learner",
-    "next_id",
-    "gains",
-    "exceptions",
+_OPTIONAL = (
+    *("probabilities", "n_rows", "n_effective", "observed", "variance"),
+    "decision_threshold",
+)
+#: The other arrays with one entry per node.
+_OF_ANY_NODE = ("value", "weight", "ids", "blends", *_OPTIONAL[:-1])
+#: What says what a tree is, and not how it came about.
+_COMPARED = (
+    *("parent", "feature", "threshold", "bound", "sentinel", "branches", "missing"),
+    *("unseen", "value", "weight", "ids", "classes", "feature_names", "named"),
+    *("complete", "sparse_missing", "ordered_branches", *_OPTIONAL),
 )
 
 
-@dataclass(eq=False)
+class Annotations(NamedTuple):
+    """What the user calls a version and its leaves."""
+
+    #: The names of some leaves, by id.
+    names: Mapping[int, str] = {}
+    version: str | None = None
+    note: str | None = None
+    #: The digest of the version that this one was updated from.
+    previous: str | None = None
+
+
+@dataclass(eq=False, kw_only=True)
 class Nodes:
     """A tree's nodes in preorder, one array entry each. It is never changed.
 
     A *branch* is the position of a child among its siblings. Build instances with
-    :func:`make_nodes`, and variants with :func:`dataclasses.replace`. Pickles of
-    release 0.1.0 pass the fields by position, so new ones go last.
+    :func:`make_nodes`, and variants with :func:`dataclasses.replace`.
     """
+
+    schema: Schema
+    recipe: Recipe = field(default_factory=Recipe)
+    annotations: Annotations = field(default_factory=Annotations)
 
     #: Index of the parent; -1 at the root.
     parent: Array
@@ -60,6 +90,13 @@ class Nodes:
     resolution: Array
     #: A number that a numeric split takes for missing; NaN if there is none.
     sentinel: Array
+    #: The least and the greatest number that the split rounds to its sentinel.
+    sentinel_low: Array
+    sentinel_high: Array
+    #: The branch of the sentinel; as a rule ``AS_MISSING``.
+    marked: Array
+    #: Smaller numbers lie outside the domain of a function, and are refused.
+    floor: Array
     #: For each categorical split, the categories of each branch.
     branches: Mapping[int, Branches]
     #: The branch of missing values, or ``NO_ROUTE``.
@@ -72,13 +109,8 @@ class Nodes:
     weight: Array
     #: The node's id in the model that it came from.
     ids: Array
-    feature_names: tuple[str, ...]
     #: Class labels; None for regression.
     classes: Array | None
-    #: Whether the names are the user's, rather than x0, x1 and so on.
-    named: bool
-    #: Whether ``feature_names`` lists every column of the data, in order.
-    complete: bool
     #: Features for which the model is known to expect missing values.
     features_with_missing: frozenset[int]
     #: Whether entries that a sparse matrix leaves out are missing, rather than 0.
@@ -98,16 +130,20 @@ class Nodes:
     observed: Array | None = None
     #: The variance of a regression target among those rows.
     variance: Array | None = None
-    #: The learner's ``name`` and limits, as plain JSON values.
-    learner: Mapping[str, Any] = field(default_factory=dict)
     #: The position of the positive class, and the probability from which it wins.
     decision_threshold: tuple[int, float] | None = None
     #: The first id that neither this tree nor an earlier version of it has used.
     next_id: int = 0
     #: For each split that has a record, its gain in each past period.
     gains: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
-    #: For some splits, routes that depend on the rows' types; see ``_exceptions.py``.
-    exceptions: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)
+    #: In rows: the size of the window that updates remember, how many the outputs rest
+    #: on, and how many have come since the window last turned.
+    window: tuple[int, float, int] | None = None
+    #: For some splits, routes that depend on the type of the rows.
+    routes: Mapping[int, Routes] = field(default_factory=dict)
+    #: Which rows take every branch in part when they are predicted, as ``BLENDED``
+    #: bits. Their branch in the other arrays is the heaviest.
+    blends: Array | None = None
 
     def __post_init__(self) -> None:
         self.next_id = max(self.next_id, int(self.ids.max()) + 1)
@@ -115,9 +151,43 @@ class Nodes:
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Going through __init__ makes the unpickled arrays read-only again.
-        return Nodes, tuple(self.state().values())
+    def __getstate__(self) -> dict[str, Any]:
+        return self.state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        return self.schema.names
+
+    @property
+    def named(self) -> bool:
+        return self.schema.named
+
+    @property
+    def complete(self) -> bool:
+        return self.schema.complete
+
+    @property
+    def learner(self) -> Mapping[str, Any]:
+        return self.recipe.learner
+
+    def renamed(self: Self, names: Sequence[str], named: bool | None = None) -> Self:
+        """Return the tree with other names for its features."""
+        named = self.named if named is None else named
+        return replace(
+            self,
+            schema=replace(self.schema, names=tuple(names), named=named),
+            recipe=self.recipe.renamed(
+                dict(zip(self.feature_names, names, strict=True))
+            ),
+        )
+
+    def with_learner(self, learner: Mapping[str, Any]) -> Nodes:
+        """Return the tree with another record of its learner."""
+        return replace(self, recipe=replace(self.recipe, learner=learner))
 
     def __len__(self) -> int:
         return len(self.parent)
@@ -128,11 +198,9 @@ class Nodes:
 
     def same_as(self, other: Nodes) -> bool:
         """Say whether all that both trees hold is equal."""
-        for name, mine in self.state().items():
-            theirs = getattr(other, name)
-            if name in _NOT_COMPARED or (
-                name in _OPTIONAL and (mine is None or theirs is None)
-            ):
+        for name in _COMPARED:
+            mine, theirs = getattr(self, name), getattr(other, name)
+            if name in _OPTIONAL and (mine is None or theirs is None):
                 continue
             if isinstance(mine, np.ndarray) and isinstance(theirs, np.ndarray):
                 floats = mine.dtype.kind == theirs.dtype.kind == "f"
@@ -194,20 +262,55 @@ class Nodes:
         return np.flatnonzero(self.feature != LEAF)
 
     @cached_property
+    def features_used(self) -> list[int]:
+        """The features that some split reads."""
+        return np.unique(self.feature[self.splits]).tolist()
+
+    @cached_property
     def sentinel_branch(self) -> Array:
-        """The branch of each split's sentinel; as a rule that of missing values."""
-        return self._excepted("sentinel_branch", self.missing.copy())
+        """The branch of each split's sentinel."""
+        return np.where(self.marked == AS_MISSING, self.missing, self.marked)
 
     @cached_property
     def sentinel_range(self) -> Array:
         """The least and the greatest number that a split rounds to its sentinel."""
-        return self._excepted("sentinel_range", np.column_stack([self.sentinel] * 2))
+        return np.column_stack([self.sentinel_low, self.sentinel_high])
 
-    def _excepted(self, key: str, values: Array) -> Array:
-        for node, own in self.exceptions.items():
-            if own.get(key) is not None:
-                values[node] = own[key]
-        return values
+    def branch_at(self, name: str, node: int) -> int:
+        """Return an entry of an array in ``BLENDED``, or ``BLEND`` if that holds."""
+        if self.blends is not None and self.blends[node] & BLENDED[name]:
+            return BLEND
+        return int(getattr(self, name)[node])
+
+    def route_at(self, node: int) -> Route:
+        """Return the route that the tree's own arrays give a split."""
+        numbers: Any = (getattr(self, name).item(node) for name in Route._fields[:5])
+        missing, marked = (self.branch_at(name, node) for name in ("missing", "marked"))
+        return Route._make((*numbers, marked, missing, missing, missing, ""))
+
+    def routes_at(self, node: int) -> Routes:
+        """Return a split's routes, also if it has only one."""
+        return self.routes.get(node) or Routes({PLAIN: self.route_at(node)})
+
+    def with_entries(self: Self, entries: Mapping[int, Mapping[str, Any]]) -> Self:
+        """Set entries of ``SPLIT_ARRAYS``, by node. A branch may be ``BLEND``."""
+        arrays: dict[str, Any] = {}
+        blends = np.zeros(len(self), np.intp) + (
+            0 if self.blends is None else self.blends
+        )
+        for name in SPLIT_ARRAYS:
+            if not (places := [node for node in entries if name in entries[node]]):
+                continue
+            arrays[name] = array = getattr(self, name).copy()
+            array[places] = [entries[node][name] for node in places]
+            if name in BLENDED:
+                blends[places] &= ~BLENDED[name]
+                if (blended := array == BLEND).any():
+                    blends[blended] |= BLENDED[name]
+                    array[blended] = self.heaviest_branches()[blended]
+        if not arrays:
+            return self
+        return replace(self, blends=blends if blends.any() else None, **arrays)
 
     def children(self, node: int) -> Array:
         """Return a node's children in order."""
@@ -242,12 +345,12 @@ class Nodes:
 
         arrays: dict[str, Any] = {
             name: np.where(splits, getattr(self, name), blank)[kept]
-            for name, blank in (_AT_LEAVES | _NAN_AT_LEAVES).items()
+            for name, blank in SPLIT_ARRAYS.items()
         }
         for name in _OF_ANY_NODE:
             if (array := getattr(self, name)) is not None:
                 arrays[name] = array[kept]
-        for name in ("branches", "gains", "exceptions"):
+        for name in ("branches", "gains", "routes"):
             entries = getattr(self, name).items()
             arrays[name] = {int(places[at]): one for at, one in entries if splits[at]}
         # LightGBM counts its splits and its leaves apart, so their ids can collide.
@@ -255,7 +358,12 @@ class Nodes:
         taken = places[tops[np.isin(self.ids[tops], self.ids[self.leaves])]]
         arrays["ids"][taken] = self.next_id + np.arange(len(taken))
         parent = np.append(-1, places[self.parent[kept][1:]])
-        return replace(self, parent=parent.astype(np.intp), **arrays)
+        leaves = set(arrays["ids"][arrays["feature"] == LEAF].tolist())
+        names = {k: one for k, one in self.annotations.names.items() if k in leaves}
+        annotations = self.annotations._replace(names=names)
+        return replace(
+            self, parent=parent.astype(np.intp), annotations=annotations, **arrays
+        )
 
     def heaviest_branches(self) -> Array:
         """Return each split's heaviest branch. The last one wins a tie."""
@@ -291,64 +399,51 @@ def find_ids(known: Array, ids: Array) -> Array:
 def make_nodes(
     *,
     parent: Any,
-    feature: Any,
-    threshold: Any,
     value: Any,
     weight: Any,
-    feature_names: Sequence[str],
+    feature_names: Sequence[str] = (),
+    named: bool = True,
     classes: Any = None,
     branches: Mapping[int, Branches] | None = None,
-    bound: Any = None,
-    resolution: Any = None,
-    sentinel: Any = None,
-    missing: Any = None,
-    unseen: Any = None,
     ids: Any = None,
-    named: bool = True,
-    complete: bool = True,
     features_with_missing: Any = (),
     **others: Any,
 ) -> Nodes:
     """Copy preorder sequences into :class:`Nodes`, and fill in what is left out.
 
-    By default thresholds are exact, missing values take the heaviest branch, unlisted
-    categories follow the missing values, and ids count the nodes. The ``others``
-    are further fields, which are taken as they are.
+    The ``others`` are ``SPLIT_ARRAYS``, and further fields, which are taken as they
+    are. By default thresholds are exact, missing values take the heaviest branch,
+    unlisted categories follow the missing values, and ids count the nodes.
     """
 
-    def floats(given: Any, default: Any) -> Array:
-        return np.full(len(parent), default if given is None else given, np.float64)
+    def filled(given: Any, blank: Any) -> Array:
+        kind = np.intp if isinstance(blank, int) else np.float64
+        return np.full(len(parent), blank if given is None else given, kind)
 
-    def integers(given: Any) -> Array:
-        return np.full(len(parent), given, np.intp)
-
+    given = {name: others.pop(name, None) for name in SPLIT_ARRAYS}
+    arrays = {name: filled(given[name], one) for name, one in SPLIT_ARRAYS.items()}
+    for name, same in _DEFAULT_TO.items():
+        if given[name] is None:
+            arrays[name] = arrays[same]
     nodes = Nodes(
-        parent=integers(parent),
-        feature=integers(feature),
-        threshold=floats(threshold, np.nan),
-        bound=floats(bound, threshold),
-        resolution=floats(resolution, 0.0),
-        sentinel=floats(sentinel, np.nan),
+        schema=others.pop("schema", None) or Schema.of(feature_names, named),
+        parent=filled(parent, 0),
         branches={
             int(node): tuple(map(tuple, groups))
             for node, groups in (branches or {}).items()
         },
-        missing=integers(NO_ROUTE),
-        unseen=integers(NO_ROUTE),
-        value=floats(value, np.nan) if classes is None else integers(value),
-        weight=floats(weight, np.nan),
-        ids=integers(np.arange(len(parent)) if ids is None else ids),
-        feature_names=tuple(map(str, feature_names)),
+        value=filled(value, np.nan if classes is None else 0),
+        weight=filled(weight, np.nan),
+        ids=filled(np.arange(len(parent)) if ids is None else ids, 0),
         classes=None if classes is None else np.array(classes),
-        named=bool(named),
-        complete=bool(complete),
         features_with_missing=frozenset(map(int, features_with_missing)),
+        **arrays,
         **others,
     )
     is_split = nodes.feature != LEAF
     is_categorical = is_split & np.isnan(nodes.threshold)
-    missing = nodes.heaviest_branches() if missing is None else integers(missing)
-    unseen = missing if unseen is None else integers(unseen)
+    missing = nodes.heaviest_branches() if given["missing"] is None else nodes.missing
+    unseen = missing if given["unseen"] is None else nodes.unseen
     return replace(
         nodes,
         missing=np.where(is_split, missing, NO_ROUTE),

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import math
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from decimal import Decimal
-from functools import partial
 from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,15 +14,14 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_treestab.tree import _traversal
-from sklearn_treestab.tree._exceptions import NoRouteError, for_rows
-from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
-from sklearn_treestab.tree._times import for_times, require_decided
+from sklearn_treestab.tree._door import admit
+from sklearn_treestab.tree._nodes import BLENDED, LEAF, Nodes
+from sklearn_treestab.tree._routes import AS_MISSING, BLEND, NO_ROUTE, SPARSE
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._dataframes import (
     as_category,
     as_table,
-    column_names,
     is_missing,
     numeric_column,
     plain,
@@ -34,7 +30,8 @@ from sklearn_treestab.utils._dataframes import (
 from sklearn_treestab.utils._labels import as_factor
 from sklearn_treestab.utils._validation import require_rows
 
-DEFAULT_NAME = re.compile(r"x(0|[1-9][0-9]{0,17})")
+#: Probabilities of a mix of leaves that are closer than this are tied, as in C4.5.
+TIE = 1e-6
 #: Sparse rows are made dense in blocks of this many values.
 _CELLS_AT_ONCE = 2**23
 #: Rows that may reach every leaf are followed in blocks of this many paths.
@@ -45,60 +42,13 @@ _STORED_ZERO = math.ulp(0.0)
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
-def locate_columns(nodes: Nodes, table: Any, features: Sequence[int]) -> list[int]:
-    """Find features among the columns: by name if both have names, else by place."""
-    wanted = [nodes.feature_names[feature] for feature in features]
-    names = column_names(table)
-    if names is not None and (nodes.named or not _is_default_layout(nodes, names)):
-        if not set(wanted) <= set(names):  # LightGBM stores spaces as underscores
-            names = [
-                name if name in wanted else name.replace(" ", "_") for name in names
-            ]
-        counts = Counter(names)
-        absent = [name for name in wanted if counts[name] != 1]
-        if not absent:
-            places = {name: place for place, name in enumerate(names)}
-            return [places[name] for name in wanted]
-        if nodes.named:
-            raise ValueError(
-                f"The columns of X do not match the tree's features: {absent[:5]} "
-                "must each occur exactly once. Pass the columns that it was fitted on."
-            )
-    width = table.shape[1]
-    if nodes.complete:
-        if width != len(nodes.feature_names):
-            raise ValueError(
-                f"X has {width} columns, but the tree was fitted on "
-                f"{len(nodes.feature_names)} features. Pass the same columns."
-            )
-        return list(features)
-    if nodes.named:
-        raise ValueError(
-            "X has no column names, and this tree knows its features only by name. "
-            "Pass a dataframe, or give feature_names to Tree.from_nested."
-        )
-    positions = [int(name[1:]) for name in wanted]
-    if max(positions, default=-1) >= width:
-        raise ValueError(
-            f"X has {width} columns, but the tree splits on feature x{max(positions)}. "
-            "Pass the columns that it was fitted on."
-        )
-    return positions
-
-
-def _is_default_layout(nodes: Nodes, names: list[str]) -> bool:
-    """Say whether a tree without names must read these columns by place.
-
-    Its x1 is the second column, whatever the user calls that. Only a frame that drops
-    some of the default names, or adds others to all of them, is read by name.
-    """
-    given, own = set(names), set(nodes.feature_names)
-    return nodes.complete and not (given < own or given > own)
-
-
 def route(nodes: Nodes, X: Any) -> Array:
     """Return the position, in preorder, of the leaf that each row reaches."""
-    nodes, ends = walk(nodes, as_table(X))
+    return _require_leaves(*walk(nodes, as_table(X)))
+
+
+def _require_leaves(nodes: Nodes, ends: Array) -> Array:
+    """Refuse the ``ends`` of a walk unless all are leaves."""
     if ends.max() >= len(nodes):
         is_unseen, node = divmod(ends[np.argmax(ends >= len(nodes))], len(nodes))
         what = "an unseen category" if is_unseen > 1 else "a missing value"
@@ -112,65 +62,104 @@ def route(nodes: Nodes, X: Any) -> Array:
 
 def walk(nodes: Nodes, table: Any) -> tuple[Nodes, Array]:
     """Return the tree as it holds for a table, and where each row's descent ends."""
-    locate = partial(locate_columns, nodes, table)
-    if nodes.exceptions:
-        require_rows(table)
-        nodes = for_rows(nodes, table, locate)
-    nodes, undecided = for_times(nodes, table, locate)
+    require_rows(table)
+    nodes, barred = admit(nodes, table)
     router = router_of(nodes)
     ends = np.concatenate(
         [router.descend(*block) for block in _encoded_blocks(router, nodes, table)]
     )
-    if nodes.exceptions or undecided:
-        _require_domains(nodes, table, stops := ends % len(nodes))
-        require_decided(nodes, undecided, stops)
+    if barred:
+        stops = ends % len(nodes)
+        for one in barred:
+            one.check(nodes, stops)
     return nodes, ends
 
 
-def _require_domains(nodes: Nodes, table: Any, ends: Array) -> None:
-    """Refuse the numbers that a function turns into NaN, which no rule describes."""
-    outside: dict[tuple[int, float], Array] = {}
-    for node, own in nodes.exceptions.items():
-        if (floor := own.get("floor")) is None:
-            continue
-        feature = int(nodes.feature[node])
-        name = nodes.feature_names[feature]
-        if (feature, floor) not in outside:
-            values = numeric_column(
-                table, locate_columns(nodes, table, [feature])[0], name
-            )
-            low, high = nodes.sentinel_range[node]
-            outside[feature, floor] = ends[
-                (values < floor) & ~((values >= low) & (values <= high))
-            ]
-        reached = outside[feature, floor]
-        if ((reached >= node) & (reached < nodes.ends[node])).any():
-            raise NoRouteError(
-                f"Column {name!r} of X has values below {floor:g}, which a function in "
-                "the model's pipeline turns into NaN. Clip or drop those rows, or "
-                "route them with leaf_ids(model, X).",
-                node,
-            )
+def predict(nodes: Nodes, X: Any) -> Array:
+    """Return the model's label or value for each row."""
+    if nodes.classes is None or not may_blend(nodes):
+        return nodes.predictions(route(nodes, X))
+    leaves, rows, mixed = _blend(nodes, as_table(X))
+    codes = nodes.value[leaves]
+    codes[rows] = decide(mixed, nodes.decision_threshold)
+    return nodes.classes[codes]
 
 
-def blend(nodes: Nodes, X: Any, outputs: Array) -> Array:
-    """Average the leaves' ``outputs`` where a row takes every branch in part.
+def predict_proba(nodes: Nodes, X: Any) -> Array:
+    """Return the model's class probabilities for each row."""
+    assert nodes.probabilities is not None
+    if not may_blend(nodes):
+        return nodes.probabilities[route(nodes, X)]
+    leaves, rows, mixed = _blend(nodes, as_table(X))
+    probabilities = nodes.probabilities[leaves]
+    probabilities[rows] = mixed
+    return probabilities
 
-    That is where it lacks a split's value, or has an unseen category. The parts are
-    in proportion to the training weight.
+
+def decide(probabilities: Array, threshold: tuple[int, float] | None) -> Array:
+    """Return the position of the class that wins, under a decision ``threshold``."""
+    if threshold is None or probabilities.shape[1] != 2:
+        return probabilities.argmax(axis=1)
+    positive, least = threshold
+    return np.where(probabilities[:, positive] >= least, positive, 1 - positive)
+
+
+def may_blend(nodes: Nodes) -> bool:
+    """Say whether a row of any type could take several branches."""
+    return nodes.probabilities is not None and (
+        nodes.blends is not None
+        or any(
+            BLEND in (one.nan, one.none, one.marked)
+            for routes in nodes.routes.values()
+            for one in routes.table.values()
+        )
+    )
+
+
+def settle_ties(proba: Array, class_order: Array, tolerance: float) -> Array:
+    """Lift each row's winner just above its rivals, so that argmax finds it.
+
+    Probabilities within ``tolerance`` are tied, and the first declared class wins.
     """
-    router, blocks = router_of(nodes, stop_at_unknown=True), []
+    ordered = proba[:, class_order]
+    tied = ordered >= ordered.max(axis=1, keepdims=True) - tolerance
+    winners = class_order[tied.argmax(axis=1)]
+    rows = np.flatnonzero(winners != proba.argmax(axis=1))
+    rivals = proba[rows].argmax(axis=1)
+    largest = proba[rows, rivals]
+    proba[rows, rivals] = proba[rows, winners[rows]]
+    proba[rows, winners[rows]] = np.nextafter(largest, 1.0)
+    return proba
+
+
+def _blend(nodes: Nodes, table: Any) -> tuple[Array, Array, Array]:
+    """Return each row's leaf, the rows that take several branches, and their mix.
+
+    The parts of such a row are in proportion to the branches' training weight.
+    """
+    nodes, leaves = walk(nodes, table)
+    _require_leaves(nodes, leaves)
+    outputs: Any = nodes.probabilities
+    router, is_mixed, mixed = router_of(nodes, stop_at_blends=True), [], [outputs[:0]]
     step = max(1, _PATHS_AT_ONCE // len(nodes.leaves))
-    for values, layout in _encoded_blocks(router, nodes, X):
+    for values, layout in _encoded_blocks(router, nodes, table):
         ends = router.descend(values, layout)
-        mixed = outputs[ends % len(nodes)]
-        stopped = np.flatnonzero(ends >= len(nodes))
+        is_mixed.append(ends >= len(nodes))
+        stopped = np.flatnonzero(is_mixed[-1])
+        if len(stopped) and "calibration" in nodes.learner:
+            name = nodes.feature_names[nodes.feature[ends[stopped[0]] % len(nodes)]]
+            raise ValueError(
+                f"X has a missing value or an unseen category in column {name!r}. The "
+                "model calibrates a mix of leaves for such a row, which the tree alone "
+                "cannot do. Predict those rows with the model, or fill them."
+            )
         for start in range(0, len(stopped), step):
             rows = stopped[start : start + step]
             shares = _leaf_shares(nodes, router, values, layout, rows, ends[rows])
-            mixed[rows] = (shares @ outputs) / shares.sum(axis=1).reshape(-1, 1)
-        blocks.append(mixed)
-    return np.concatenate(blocks)
+            mixed.append((shares @ outputs) / shares.sum(axis=1).reshape(-1, 1))
+    order = np.array(nodes.learner.get("class_order", range(outputs.shape[1])))
+    settled = settle_ties(np.concatenate(mixed), order, TIE)
+    return leaves, np.flatnonzero(np.concatenate(is_mixed)), settled
 
 
 def _leaf_shares(
@@ -179,7 +168,10 @@ def _leaf_shares(
     """Return how much of each stopped row ends in each node, as a sparse matrix."""
     owner, shares, arrived = np.arange(len(rows)), np.ones(len(rows)), []
     while len(owner):
-        splits = ends % len(nodes)
+        reason, splits = np.divmod(ends, len(nodes))
+        # Another branch than the heaviest can lead to a split without a route.
+        lacks = np.where(reason > 1, nodes.unseen[splits], nodes.missing[splits])
+        _require_leaves(nodes, np.where(lacks == NO_ROUTE, ends, 0))
         source, children = nodes.children_of(splits)
         parts = nodes.weight[children] / nodes.weight[splits[source]]
         shares = shares[source] * parts
@@ -253,7 +245,7 @@ class Router:
     feature has one slot for its numbers and one for its category codes.
     """
 
-    def __init__(self, nodes: Nodes, stop_at_unknown: bool) -> None:
+    def __init__(self, nodes: Nodes, stop_at_blends: bool) -> None:
         count, splits = len(nodes), nodes.splits
         keys = 2 * nodes.feature[splits] + np.isnan(nodes.threshold[splits])
         slots, inverse = np.unique(keys, return_inverse=True)
@@ -275,19 +267,23 @@ class Router:
         self.starts = np.cumsum(sizes) - sizes
         owner = np.repeat(np.arange(count), sizes)
         step = np.arange(len(owner)) - self.starts[owner]
-        unknown = np.where(step == 0, nodes.missing[owner], nodes.unseen[owner])
-        branch = np.where(stop_at_unknown, NO_ROUTE, unknown)
+        taken = {name: getattr(nodes, name) for name in BLENDED}
+        if stop_at_blends and nodes.blends is not None:
+            for name, bit in BLENDED.items():
+                taken[name] = np.where(nodes.blends & bit, NO_ROUTE, taken[name])
+        branch = np.where(step == 0, taken["missing"][owner], taken["unseen"][owner])
         is_side = (step > 0) & ~np.isnan(nodes.threshold[owner])
         branch[is_side] = step[is_side] - 1
         is_marked = is_side & (step == 3)
-        marked = nodes.sentinel_branch[owner[is_marked]]
-        branch[is_marked] = NO_ROUTE if stop_at_unknown else marked
-        entries, taken = [], []
+        follows = taken["marked"] == AS_MISSING
+        marked = np.where(follows, taken["missing"], taken["marked"])
+        branch[is_marked] = marked[owner[is_marked]]
+        entries, sides = [], []
         for node, groups in nodes.branches.items():
             codes, start = self.codes[int(self.slot[node])], int(self.starts[node]) + 1
             entries += [start + codes[one] for group in groups for one in group]
-            taken += [side for side, group in enumerate(groups) for _ in group]
-        branch[entries] = taken
+            sides += [side for side, group in enumerate(groups) for _ in group]
+        branch[entries] = sides
 
         #: Each node as a target: a split as it is, and a leaf as an end.
         self.as_target = np.arange(count)
@@ -302,10 +298,7 @@ class Router:
         #: Whether the splits' own sentinels route what a sparse matrix leaves out.
         self.marks_zeros = nodes.sparse_missing and (
             (nodes.sentinel == 0).any()
-            or any(
-                "sparse float64" in own.get("forms", ())
-                for own in nodes.exceptions.values()
-            )
+            or any(SPARSE in one.table for one in nodes.routes.values())
         )
 
     def layout(self, columns: Any) -> Array:
@@ -337,21 +330,19 @@ class Router:
 _ROUTERS: WeakKeyDictionary[Nodes, dict[bool, Router]] = WeakKeyDictionary()
 
 
-def router_of(nodes: Nodes, stop_at_unknown: bool = False) -> Router:
+def router_of(nodes: Nodes, stop_at_blends: bool = False) -> Router:
     """Return a tree's tables, which are made once."""
     known = _ROUTERS.setdefault(nodes, {})
-    if stop_at_unknown not in known:
-        known[stop_at_unknown] = Router(nodes, stop_at_unknown)
-    return known[stop_at_unknown]
+    if stop_at_blends not in known:
+        known[stop_at_blends] = Router(nodes, stop_at_blends)
+    return known[stop_at_blends]
 
 
 def _encoded_blocks(
-    router: Router, nodes: Nodes, X: Any
+    router: Router, nodes: Nodes, table: Any
 ) -> Iterator[tuple[Array, Array]]:
     """Yield the rows as floats, with the layout that finds the slots among them."""
-    table = as_table(X)
-    count = require_rows(table)
-    positions = locate_columns(nodes, table, router.features)
+    count, positions = table.shape[0], nodes.schema.locate(table, router.features)
     # A pandas frame of floats usually is one array, which then need not be copied.
     mostly_used = hasattr(table, "iloc") and 2 * len(positions) > table.shape[1]
     if mostly_used and not router.codes and set(table.dtypes) <= _FLOATS:

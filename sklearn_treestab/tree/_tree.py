@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.tree._export._rate_text import leaf_notes
-from sklearn_treestab.tree._export._rules import outline, rule_texts
+from sklearn_treestab.tree._export._rules import leaf_title, outline, rule_texts
 from sklearn_treestab.tree._export._wording import with_rounded, worded_for
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._predict import route, walk
-from sklearn_treestab.tree._serialize._json import read_json, write_json
+from sklearn_treestab.tree._predict import predict, predict_proba, route, walk
+from sklearn_treestab.tree._serialize._json import digest_of, read_json, write_json
 from sklearn_treestab.tree._serialize._nested import read_nested, write_nested
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_table
-from sklearn_treestab.utils._validation import check_flag
+from sklearn_treestab.utils._validation import ParameterError, check_flag
 
 
 class Tree:
@@ -105,6 +106,75 @@ class Tree:
         """The class labels, or None for a regression tree."""
         return self._nodes.classes
 
+    @property
+    def leaf_names(self) -> dict[int, str]:
+        """The names that :meth:`annotate` gave to leaves, by id."""
+        return dict(self._nodes.annotations.names)
+
+    @property
+    def version(self) -> str | None:
+        """The label that :meth:`annotate` gave to this version."""
+        return self._nodes.annotations.version
+
+    @property
+    def note(self) -> str | None:
+        """The note that :meth:`annotate` gave to this version."""
+        return self._nodes.annotations.note
+
+    @property
+    def digest(self) -> str:
+        """The SHA-256 of :meth:`to_json`, in hexadecimal digits."""
+        return digest_of(self._nodes)
+
+    @property
+    def previous_digest(self) -> str | None:
+        """The :attr:`digest` of the version that this one was updated from."""
+        return self._nodes.annotations.previous
+
+    def annotate(
+        self,
+        *,
+        names: Mapping[int, str | None] | None = None,
+        version: str | None = None,
+        note: str | None = None,
+    ) -> Tree:
+        """Name leaves, and label this version. What is not given stays as it is.
+
+        All of it is stored in the JSON. An update keeps the names of the leaves that
+        stay, and makes a version without a label or a note.
+
+        Parameters
+        ----------
+        names : dict, default=None
+            Distinct names, by the ids of :meth:`apply`. None removes a leaf's name.
+        version : str, default=None
+            A label, such as ``"2025 Q1"``.
+        note : str, default=None
+            Any text, such as who approved the version.
+
+        Returns
+        -------
+        annotated : Tree
+            A copy.
+
+        Examples
+        --------
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> from sklearn_treestab import as_tree
+        >>> tree = as_tree(DecisionTreeClassifier().fit([[20], [60]], ["bad", "good"]))
+        >>> tree.annotate(names={1: "Young"}, version="2025 Q1").rules(names=True)
+        ['leaf 1 "Young": if x0 <= 40 then bad', 'leaf 2: if x0 > 40 then good']
+        """
+        nodes = self._nodes
+        labels: dict[str, Any] = {"version": version, "note": note}
+        for key, text in labels.items():
+            if not isinstance(text, str | None):
+                raise ParameterError.of(key, "text", text)
+        labels = {key: text for key, text in labels.items() if text is not None}
+        if names is not None:
+            labels["names"] = _with_names(nodes, names)
+        return Tree(replace(nodes, annotations=nodes.annotations._replace(**labels)))
+
     def apply(self, X: Any) -> Array:
         """Return the id of the leaf that each row reaches.
 
@@ -125,6 +195,8 @@ class Tree:
     def predict(self, X: Any) -> Array:
         """Return the label or the value of the leaf that each row reaches.
 
+        A row that C4.5 sends down several branches gets the label of their mix.
+
         Parameters
         ----------
         X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
@@ -135,7 +207,7 @@ class Tree:
         predictions : ndarray of shape (n_rows,)
             One prediction per row.
         """
-        return self._nodes.predictions(route(self._nodes, X))
+        return predict(self._nodes, X)
 
     def predict_proba(self, X: Any) -> Array:
         """Return the model's class probabilities in the leaf that each row reaches.
@@ -160,7 +232,7 @@ class Tree:
                 "format 1 or by release 0.1.0, or built from nested labels. Read it "
                 "from its model again, and store it anew."
             )
-        return self._nodes.probabilities[route(self._nodes, X)]
+        return predict_proba(self._nodes, X)
 
     def rules(
         self,
@@ -169,6 +241,7 @@ class Tree:
         show_missing: bool | None = None,
         rounded: bool = False,
         rates: bool = False,
+        names: bool = False,
     ) -> list[str]:
         """Write one rule per leaf, from left to right.
 
@@ -192,6 +265,8 @@ class Tree:
         rates : bool, default=False
             End each rule as ``print(tree)`` ends its leaf: with its training rows, and
             their observed rate or mean with its 95% interval.
+        names : bool, default=False
+            Begin each rule with its leaf's id, and its name from :meth:`annotate`.
 
         Returns
         -------
@@ -200,6 +275,7 @@ class Tree:
         """
         check_flag(rounded, "rounded")
         check_flag(rates, "rates")
+        check_flag(names, "names")
         nodes = self._nodes
         if rates and nodes.observed is None:
             raise ValueError(
@@ -221,6 +297,9 @@ class Tree:
             shown = range(len(nodes.feature_names) if show_missing else 0)
             nodes = replace(nodes, features_with_missing=frozenset(shown))
         rules = rule_texts(nodes, nodes.leaves, "readable")
+        if names:
+            titles = (leaf_title(nodes, leaf) for leaf in nodes.leaves)
+            rules = [f"{a}: {b}" for a, b in zip(titles, rules, strict=True)]
         if not rates:
             return rules
         notes = leaf_notes(nodes)
@@ -232,8 +311,9 @@ class Tree:
         Returns
         -------
         merged : Tree
-            A tree whose ``predict`` is the same for every row. A merged leaf has the
-            pooled rows, rate and probabilities of those that it replaces.
+            A tree whose ``predict`` is the same for every row that takes one path. A
+            merged leaf has the pooled rows, rate and probabilities of those that it
+            replaces.
 
         Examples
         --------
@@ -323,3 +403,25 @@ class Tree:
             A document that every later release can load.
         """
         return write_json(self._nodes)
+
+
+def _with_names(nodes: Nodes, names: Any) -> dict[int, str]:
+    """Return the names of a tree's leaves, once the user's ``names`` are among them."""
+    if not hasattr(names, "items"):
+        raise ParameterError.of("names", "a dict from leaves' ids to names", names)
+    ids, found = nodes.ids[nodes.leaves].tolist(), dict(nodes.annotations.names)
+    for leaf, name in names.items():
+        if isinstance(leaf, bool) or leaf not in ids:
+            raise ValueError(
+                f"names has the key {leaf!r}, which is the id of no leaf. The ids are "
+                f"those that apply returns, and begin with {ids[:10]}."
+            )
+        if not (name is None or (isinstance(name, str) and name.strip())):
+            raise ParameterError.of(f"The name of leaf {leaf}", "text or None", name)
+        found[int(leaf)] = name
+    found = {leaf: str(found[leaf]) for leaf in ids if found.get(leaf) is not None}
+    if repeated := [name for name, n in Counter(found.values()).items() if n > 1]:
+        raise ValueError(
+            f"names gives {repeated[0]!r} to several leaves. Give each its own name."
+        )
+    return found

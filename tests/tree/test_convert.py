@@ -266,10 +266,17 @@ def test_as_tree_refuses_ensembles_and_several_outputs():
     "kind", [DecisionTreeClassifier, ensemble.RandomForestClassifier]
 )
 @pytest.mark.filterwarnings("ignore:X does not have valid")  # from the forest's own fit
-def test_native_categorical_splits_are_never_read_as_numbers(kind):
-    X = pd.DataFrame({"color": pd.Categorical(list("abcd") * 10), "age": range(40)})
-    model = kind(categorical_features="from_dtype", random_state=0)
-    model.fit(X, X.color.isin(["a", "c"]))
-    assert np.array_equal(leaf_ids(model, X), model.apply(X))
-    with pytest.raises(ValueError, match="native categorical splits"):
-        as_trees(model)
+def test_native_categorical_splits_route_as_their_model(kind):
+    def rows(seed, colors):
+        rng = np.random.default_rng(seed)
+        color = pd.Categorical(rng.choice(np.array(colors, object), 300))
+        return pd.DataFrame({"age": rng.integers(50, size=300), "color": color})
+
+    X, later = rows(0, [*"bcdefgh", None]), rows(1, [*"acdefghz", None])
+    y = X.color.isin([*"ceh"]) ^ (X.age > 40) ^ (np.arange(300) % 9 == 0)
+    model = kind(categorical_features="from_dtype", random_state=0, max_depth=5)
+    trees = [Tree.from_json(one.to_json()) for one in as_trees(model.fit(X, y))[:9]]
+    assert "color in {" in str(trees[0])
+    for table in X, later:
+        expected = model.apply(table).reshape(300, -1).T[:9]
+        assert np.array_equal([tree.apply(table) for tree in trees], expected)

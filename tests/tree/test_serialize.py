@@ -37,8 +37,8 @@ def test_format_version_1_still_loads():
         }
     )
     assert tree.apply(X).tolist() == [4, 3, 3, 5, 6]
-    added = {"version": 2, "decision_threshold": None, "learner": {}, "next_id": 7}
-    assert json.loads(tree.to_json()) == json.loads(VERSION_1) | added
+    assert json.loads(tree.to_json())["nodes"] == json.loads(VERSION_1)["nodes"]
+    assert Tree.from_json(tree.to_json()) == tree
     with pytest.raises(ValueError, match=r"format 1.*from its model again"):
         tree.predict_proba(X)
 
@@ -77,7 +77,7 @@ def test_labels_that_json_cannot_hold_are_refused():
         ("[" * 100_000, "not valid JSON"),
         (b"\xff\xfe\xfa", "not valid JSON"),
         (json.dumps(leaf("a")), "from_nested"),
-        (VERSION_1.replace('"version": 1', '"version": 3'), "newer.*Upgrade"),
+        (VERSION_1.replace('"version": 1', '"version": 4'), "newer.*Upgrade"),
         (VERSION_1.replace('"children": 2', '"children": 9999999999', 1), "children"),
         (VERSION_1.replace('"weight": 10.0', '"weight": NaN'), "not NaN"),
         (VERSION_1.replace('"id": 4', '"id": 3'), "same 'id'"),

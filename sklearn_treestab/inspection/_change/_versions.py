@@ -148,7 +148,7 @@ def _in_common_terms(both: Predictions, trees: list[Nodes]) -> list[Nodes]:
     named = old if old.named else new
     if named.complete and len(old.feature_names) == len(new.feature_names):
         names = named.feature_names
-        trees = [t if t.named else replace(t, feature_names=names) for t in trees]
+        trees = [t if t.named else t.renamed(names) for t in trees]
     return [
         nodes
         if nodes.classes is None

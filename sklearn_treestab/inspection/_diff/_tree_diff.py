@@ -26,9 +26,10 @@ from sklearn_treestab.metrics._structure._edit_distance import (
 from sklearn_treestab.metrics._structure._options import MAX_WORK, Options
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._export._rules import path_conditions, rule_texts
-from sklearn_treestab.tree._nodes import NO_ROUTE, Nodes, top_of
+from sklearn_treestab.tree._nodes import Nodes, top_of
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._routes import NO_ROUTE
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._labels import encode

@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._predict import locate_columns
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
@@ -63,7 +62,7 @@ class Columns:
         features = range(len(nodes.feature_names))
         if not nodes.complete:  # the tree does not list the columns that it passed over
             features = np.unique(nodes.feature[nodes.splits]).tolist()
-        places = locate_columns(nodes, self.table, features)
+        places = nodes.schema.locate(self.table, features)
         #: The column of each feature, and all columns that were on offer.
         self.places = dict(zip(features, places, strict=True))
         self.offered = places if nodes.complete else range(self.table.shape[1])

@@ -19,14 +19,9 @@ from sklearn_treestab.learners._anchored._grower import Grower
 from sklearn_treestab.learners._anchored._prices import set_prices
 from sklearn_treestab.learners._anchored._rows import Routed, Target
 from sklearn_treestab.learners._anchored._thresholds import Scan
-from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
+from sklearn_treestab.tree._nodes import LEAF, SPLIT_ARRAYS, Nodes, make_nodes
 from sklearn_treestab.utils import Array
 
-#: The arrays that say how a split routes rows.
-SPLIT_ARRAYS = (
-    *("feature", "threshold", "bound", "resolution"),
-    *("sentinel", "missing", "unseen"),
-)
 #: One update moves at most this many thresholds on a path. Each doubles the work below.
 MOVES_PER_PATH = 2
 #: Below a moved threshold, a node is regrown anew if its rows differ by this share.
@@ -217,7 +212,6 @@ class Candidates:
         subtree = make_nodes(
             parent=np.append(-1, nodes.parent[node + 1 : end] - node),
             branches=within(nodes.branches),
-            exceptions=within(nodes.exceptions),
             value=None,
             weight=None,
             feature_names=nodes.feature_names,

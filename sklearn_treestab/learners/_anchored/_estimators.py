@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from sklearn_treestab.learners._anchored._grower import (
-    Grower,
+from sklearn_treestab.learners._anchored._grower import Grower
+from sklearn_treestab.learners._anchored._learner import (
     check_estimator,
-    default_estimator,
+    completed,
+    plan_for,
 )
 from sklearn_treestab.learners._anchored._previous import (
+    as_next_version,
+    at_the_door,
     check_locks,
     find_locks,
     in_columns,
@@ -30,10 +34,14 @@ from sklearn_treestab.learners._anchored._result import (
 )
 from sklearn_treestab.learners._anchored._rows import Rows
 from sklearn_treestab.learners._base import TreeClassifier, TreeEstimator, TreeRegressor
+from sklearn_treestab.learners._training import check_table
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._predict import decide
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._schema import IGNORED
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._validation import check_limit, check_number
 
 Self = TypeVar("Self", bound="AnchoredTree")
@@ -41,6 +49,9 @@ Self = TypeVar("Self", bound="AnchoredTree")
 
 class AnchoredTree(TreeEstimator):
     """What the anchored classifier and regressor share."""
+
+    #: A version whose recipe and columns a plain fit follows; see ``plain_learner``.
+    _template: Any = None
 
     def __init__(
         self,
@@ -53,6 +64,7 @@ class AnchoredTree(TreeEstimator):
         locked: Any = None,
         blend: float | str = "auto",
         churn_tolerance: float | None = None,
+        new_columns: Any = None,
     ) -> None:
         self.previous = previous
         self.estimator = estimator
@@ -62,6 +74,7 @@ class AnchoredTree(TreeEstimator):
         self.locked = locked
         self.blend = blend
         self.churn_tolerance = churn_tolerance
+        self.new_columns = new_columns
 
     def fit(
         self: Self,
@@ -162,7 +175,7 @@ class AnchoredTree(TreeEstimator):
                 DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
             )
             return kind(random_state=0)
-        return default_estimator(previous, read_previous(previous, is_classifier(self)))
+        return completed(read_previous(previous, is_classifier(self)), None)
 
     def __sklearn_clone__(self: Self) -> Self:
         params: dict[str, Any] = self.get_params(deep=False) | {"previous": None}
@@ -197,6 +210,13 @@ class AnchoredTree(TreeEstimator):
             vars(state["previous"]).update(vars(before) | shortened)
         return state
 
+    def _check_rows(self, X: Any) -> Any:
+        schema = self._treestab_tree()._nodes.schema
+        # Rows to predict on need not have a column that the tree ignores.
+        if schema.named and IGNORED in schema.columns and column_names(X) is not None:
+            return check_table(X)
+        return super()._check_rows(X)
+
     def _settings(self) -> Settings:
         changes = check_limit(self.max_changes, "max_changes", 0)
         churn, blend, tolerance = self.max_churn, self.blend, self.churn_tolerance
@@ -215,7 +235,7 @@ class AnchoredTree(TreeEstimator):
         )
 
 
-_FITTED = ("_tree", "_changes", "_treestab_rows")
+_FITTED = ("_tree", "_changes", "_treestab_rows", "_live")
 
 
 def _fit_together(
@@ -233,27 +253,30 @@ def _fit_together(
     estimator = first.estimator
     if estimator is not None:
         check_estimator(estimator, classify)
-    read = None if first.previous is None else read_previous(first.previous, classify)
+    source = first._template if first.previous is None else first.previous
+    read: Any = None if source is None else read_previous(source, classify)
+    if read is None and estimator is None:
+        estimator = first._treestab_grower(None)
     rows = Rows(table, names, named, y, sample_weight, classify, seen, groups)
+    previous = read and at_the_door(read, rows)
+    old = previous and share_classes(in_columns(previous.nodes, rows), rows)
+    plan = plan_for(previous, estimator, rows, first.new_columns)
+    is_update = first.previous is not None
+    locked: Any = find_locks(first.locked, old, rows) if is_update else None
+    grower = Grower(plan, rows, old)
 
-    results: list[tuple[Nodes, dict[str, Array] | None]]
-    if read is None:
-        estimator = first._treestab_grower(None) if estimator is None else estimator
-        results = [(plain_tree(Grower(estimator, rows, None, own=True)), None)] * len(
-            costs
-        )
-    else:
-        old = share_classes(in_columns(read, rows), rows)
-        locked = find_locks(first.locked, old, rows)
-        if estimator is None:
-            estimator = default_estimator(first.previous, read, rows)
-        grower = Grower(estimator, rows, read, own=first.estimator is not None)
+    results: list[tuple[Nodes, dict[str, Array] | None]] = []
+    if is_update:
         update = Update(old, grower, locked, settings, min(costs))
-        results = [update.result(cost) for cost in costs]
+        for nodes, changes in map(update.result, costs):
+            nodes = as_next_version(nodes, grower.root, old, read.nodes)
+            results.append((nodes, changes))
+    else:
+        results = [(_deciding_as(plain_tree(grower), old), None)] * len(costs)
 
     for model, (nodes, changes) in zip(models, results, strict=True):
-        model.previous_ = None if read is None else Tree(read)
-        model.estimator_ = clone(estimator)
+        model.previous_ = Tree(read.nodes) if is_update else None
+        model.estimator_, model._live = clone(plan.estimator), grower.live
         if rows.classes is not None:
             model.classes_ = np.array(rows.classes)
         model._treestab_rows, model._changes, model._tree = (
@@ -261,6 +284,20 @@ def _fit_together(
             changes,
             Tree(nodes),
         )
+
+
+def _deciding_as(nodes: Nodes, template: Nodes | None) -> Nodes:
+    """Give a plain tree the calibration and the decision threshold of ``template``."""
+    if template is None or nodes.probabilities is None or nodes.observed is None:
+        return nodes
+    outputs = nodes.probabilities
+    if "growth_class_weight" in nodes.learner:
+        outputs = np.where(np.isnan(nodes.observed), outputs, nodes.observed)
+    threshold = nodes.decision_threshold or template.decision_threshold
+    value = decide(outputs, threshold)
+    return replace(
+        nodes, probabilities=outputs, decision_threshold=threshold, value=value
+    )
 
 
 def fit_path(
@@ -289,12 +326,12 @@ def plain_learner(model: Any) -> Any:
         model = (AnchoredTreeRegressor if is_regression else AnchoredTreeClassifier)(
             model
         )
-    estimator = model.estimator
-    if estimator is None:
-        estimator = getattr(model, "estimator_", None)
-    if estimator is None:
-        estimator = model._treestab_grower(model.previous)
-    return type(model)(estimator=clone(estimator))
+    plain = clone(model).set_params(previous=None, locked=None)
+    if model.previous is not None:
+        plain._template = model.previous
+        if plain.estimator is None:
+            plain.estimator = model._treestab_grower(model.previous)
+    return plain
 
 
 class AnchoredTreeClassifier(AnchoredTree, TreeClassifier):
@@ -312,8 +349,9 @@ class AnchoredTreeClassifier(AnchoredTree, TreeClassifier):
         reads. It is never changed, and survives ``clone``. None makes a plain fit.
     estimator : estimator, default=None
         The unfitted learner or pipeline that grows new subtrees. Its limits hold for
-        the whole tree. By default it is the learner of ``previous``. If that is not
-        recorded, it is a CART as deep as ``previous``, and of depth 3 at least.
+        the whole tree. What it does not state comes from ``previous``: the learner,
+        its steps, the target's transform, calibration and the decision threshold. A
+        hand-written tree gets a CART as deep as itself, and of depth 3 at least.
     change_cost : float, default=1.0
         Multiplies the price of every change. 0 takes any gain, and ``inf`` only
         refreshes the leaves.
@@ -331,6 +369,9 @@ class AnchoredTreeClassifier(AnchoredTree, TreeClassifier):
     churn_tolerance : float, default=None
         For ``max_churn``, a row's prediction has changed if its label has, or if a
         probability has moved by more than this. None means 0.05.
+    new_columns : list of str or int, default=None
+        Columns of ``X`` that ``previous`` ignored or never had, and that the update
+        may use. Others stay out, unless a column list of ``estimator`` has them.
 
     Attributes
     ----------
@@ -375,8 +416,9 @@ class AnchoredTreeRegressor(AnchoredTree, TreeRegressor):
         reads. It is never changed, and survives ``clone``. None makes a plain fit.
     estimator : estimator, default=None
         The unfitted learner or pipeline that grows new subtrees. Its limits hold for
-        the whole tree. By default it is the learner of ``previous``. If that is not
-        recorded, it is a CART as deep as ``previous``, and of depth 3 at least.
+        the whole tree. What it does not state comes from ``previous``: the learner,
+        its steps, the target's transform, calibration and the decision threshold. A
+        hand-written tree gets a CART as deep as itself, and of depth 3 at least.
     change_cost : float, default=1.0
         Multiplies the price of every change. 0 takes any gain, and ``inf`` only
         refreshes the leaves.
@@ -394,6 +436,9 @@ class AnchoredTreeRegressor(AnchoredTree, TreeRegressor):
     churn_tolerance : float, default=None
         For ``max_churn``, a row's prediction has changed if it has moved by more than
         this. None means 5% of the standard deviation of ``y``.
+    new_columns : list of str or int, default=None
+        Columns of ``X`` that ``previous`` ignored or never had, and that the update
+        may use. Others stay out, unless a column list of ``estimator`` has them.
 
     Attributes
     ----------

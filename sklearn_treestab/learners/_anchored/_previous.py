@@ -4,31 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from sklearn_treestab.learners._anchored._rows import Rows
-from sklearn_treestab.tree._exceptions import NoRouteError, for_rows
+from sklearn_treestab.tree._door import for_types
 from sklearn_treestab.tree._export._rules import split_text
 from sklearn_treestab.tree._export._wording import worded_for
-from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes
+from sklearn_treestab.tree._nodes import LEAF, Annotations, Nodes
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._version import Versions
+from sklearn_treestab.tree._routes import NO_ROUTE, NoRouteError
+from sklearn_treestab.tree._schema import (
+    IGNORED,
+    Schema,
+    look_alikes,
+    refuse_misspelled,
+    spelled_as,
+)
+from sklearn_treestab.tree._serialize._json import digest_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._validation import ParameterError
 
 
-def read_previous(previous: Any, classify: bool) -> Nodes:
-    """Return the previous tree, if it is one for this task."""
+@dataclass(frozen=True)
+class Previous:
+    """The version that an update starts from."""
+
+    nodes: Nodes
+    #: What its recipe only names, by that name, if it came as a fitted model.
+    live: dict[str, Any]
+    #: The estimator of an anchored tree whose recipe is not whole.
+    estimator: Any = None
+
+
+def read_previous(previous: Any, classify: bool) -> Previous:
+    """Return the previous version, if it is one for this task."""
     if isinstance(previous, (str, bytes)):
         raise TypeError(
             "previous must be a Tree or a fitted model; got text. Pass "
             "Tree.from_json(text)."
         )
     try:
-        nodes = ModelView(previous, name="previous").nodes()
+        nodes = (versions := Versions(ModelView(previous, name="previous"))).read()
     except AttributeError as error:  # as NotFittedError is
         if not isinstance(error, ValueError):
             raise
@@ -43,7 +64,39 @@ def read_previous(previous: Any, classify: bool) -> Nodes:
             f"previous is a {kind} tree, which is another task. Update it with "
             f"AnchoredTree{other}."
         )
-    return nodes
+    core = versions.parts.core
+    lends = not (nodes.recipe.is_whole or versions.steps)
+    estimator = getattr(core, "estimator_", None) if lends else None
+    return Previous(nodes, getattr(core, "_live", {}) | versions.live, estimator)
+
+
+def at_the_door(previous: Previous, rows: Rows) -> Previous:
+    """Give a version the names of X, and refuse rows that merely respell its inputs."""
+    nodes = previous.nodes
+    nodes = nodes.renamed(match_columns(nodes, rows), rows.named)
+    columns = list(nodes.schema.columns)
+    for (
+        feature
+    ) in nodes.features_used:  # a tree may know its columns only by its splits
+        if columns[feature].kind == "any":
+            splits = np.flatnonzero(nodes.feature == feature).tolist()
+            groups = [group for at in splits for group in nodes.branches.get(at, ())]
+            if listed := tuple(dict.fromkeys(one for group in groups for one in group)):
+                columns[feature] = columns[feature]._replace(
+                    kind="category", categories=listed
+                )
+            elif np.isfinite(nodes.threshold[splits]).any():
+                columns[feature] = columns[feature]._replace(kind="number")
+    schema = replace(nodes.schema, columns=tuple(columns))
+    for feature, position in schema.find(rows.table, rows.names).items():
+        if known := schema.columns[feature].categories:
+            for given, own in look_alikes(rows.factor(position).values, known).items():
+                raise ValueError(
+                    f"Column {rows.names[position]!r} of X has the category {given!r} "
+                    f"where previous has {own!r}: they differ only in letter case or "
+                    "in spaces. Spell it as before, or give it a name of its own."
+                )
+    return replace(previous, nodes=replace(nodes, schema=schema))
 
 
 def match_columns(nodes: Nodes, rows: Rows) -> list[str]:
@@ -63,45 +116,39 @@ def match_columns(nodes: Nodes, rows: Rows) -> list[str]:
         not by_name and not nodes.named and all(int(k[1:]) < len(names) for k in known)
     ):
         return [names[int(name[1:])] for name in known]
-    # LightGBM stores spaces as underscores.
-    spelled = {name.replace(" ", "_"): name for name in names}
-    spelled |= dict(zip(names, names, strict=True))
-    if known and not spelled.keys() & set(known):
+    spelled = spelled_as(known, names)
+    if known and not set(spelled) & set(names):
+        refuse_misspelled(known, names)
         raise ValueError(
             f"previous has no column in common with X: its features begin with "
             f"{list(known[:5])}, and those of X with {list(names[:5])}. Rename the "
             "columns, or start anew with previous=None."
         )
-    return [spelled.get(name, name) for name in known]
+    return spelled
 
 
 def in_columns(nodes: Nodes, rows: Rows) -> Nodes:
-    """Renumber a tree's features as the columns of X, and give every row a route.
+    """Renumber a tree's features as the columns of X, and give every row one route.
 
-    Features that X lacks come after its columns.
+    It has the names of X. Features that X lacks come after its columns.
     """
-    matched = match_columns(nodes, rows)
+    matched = nodes.feature_names
     places = {name: place for place, name in enumerate(rows.names)}
     for name in matched:
         places.setdefault(name, len(places))
     moved = np.array([*(places[name] for name in matched), LEAF], dtype=np.intp)
     nodes = _as_for_rows(nodes, rows, moved)
-    learner = dict(nodes.learner)
-    if signs := learner.get("monotonic_cst"):
-        renamed = dict(zip(nodes.feature_names, matched, strict=True))
-        learner["monotonic_cst"] = {renamed.get(k, k): v for k, v in signs.items()}
+    known = dict(zip(matched, nodes.schema.columns, strict=True))
+    columns = tuple(known.get(name, IGNORED)._replace(rivals=()) for name in places)
     heaviest = nodes.heaviest_branches()
     lacks_unseen = np.isnan(nodes.threshold) & (nodes.unseen == NO_ROUTE)
     return replace(
         nodes,
         feature=moved[nodes.feature],
-        feature_names=tuple(places),
-        named=rows.named,
-        complete=True,
+        schema=Schema(tuple(places), columns, rows.named),
         features_with_missing=frozenset(map(moved.item, nodes.features_with_missing)),
         missing=np.where(nodes.missing == NO_ROUTE, heaviest, nodes.missing),
         unseen=np.where(lacks_unseen, heaviest, nodes.unseen),
-        learner=learner,
     )
 
 
@@ -116,15 +163,39 @@ def _as_for_rows(nodes: Nodes, rows: Rows, columns: Array) -> Nodes:
             raise NoRouteError("X has lost the column.")
         return columns[list(features)].tolist()
 
-    if not nodes.exceptions:
-        return nodes
     with suppress(NoRouteError):  # the tree's own arrays then say where rows go
-        nodes = for_rows(nodes, rows.table, locate)
-    marks = {
-        node: {key: own[key] for key in own if key.startswith("sentinel_")}
-        for node, own in nodes.exceptions.items()
-    }
-    return replace(nodes, exceptions={at: own for at, own in marks.items() if own})
+        nodes = for_types(nodes, rows.table, locate)
+    return replace(nodes, routes={}, blends=None, floor=np.full(len(nodes), -np.inf))
+
+
+def as_next_version(nodes: Nodes, root: Nodes, old: Nodes, previous: Nodes) -> Nodes:
+    """Give an updated tree its schema, its recipe and the names of leaves that stay.
+
+    ``root`` is the learner's own tree, and ``old`` is ``previous`` in the columns of X.
+    """
+    columns, used = [], set(nodes.features_used)
+    for feature, new in enumerate(root.schema.columns):
+        known = old.schema.columns[feature]
+        if new == IGNORED and feature in used:
+            new = known
+        elif new.kind == known.kind == "category":
+            categories = dict.fromkeys(known.categories + new.categories)
+            new = new._replace(categories=tuple(categories))
+        columns.append(new)
+    learner = dict(root.learner)
+    kept = np.isin(nodes.ids[nodes.splits], old.ids[old.splits])
+    if old.learner.get("distilled") and kept.any():
+        learner["distilled"] = True
+    leaves, digest = set(nodes.ids[nodes.leaves].tolist()), None
+    with suppress(ValueError):  # JSON cannot hold every class
+        digest = digest_of(previous)
+    names = {at: name for at, name in old.annotations.names.items() if at in leaves}
+    return replace(
+        nodes,
+        schema=replace(root.schema, columns=tuple(columns)),
+        recipe=replace(root.recipe, learner=learner),
+        annotations=Annotations(names, previous=digest),
+    )
 
 
 def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
@@ -148,18 +219,17 @@ def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
         rows.classes = np.array(labels, dtype=dtype)
         rows.y = np.array([places[label] for label in new])[rows.y]
     moved = np.array([places[label] for label in old])
-    probabilities, threshold = None, None
-    if nodes.probabilities is not None:
-        probabilities = np.zeros((len(nodes), len(labels)))
-        probabilities[:, moved] = nodes.probabilities
+    widen, threshold = np.eye(len(labels))[moved], None
     if nodes.decision_threshold is not None and len(labels) == 2:
         threshold = int(moved[nodes.decision_threshold[0]]), nodes.decision_threshold[1]
     return replace(
         nodes,
         classes=rows.classes,
         value=moved[nodes.value],
-        probabilities=probabilities,
-        observed=None,
+        probabilities=None
+        if nodes.probabilities is None
+        else nodes.probabilities @ widen,
+        observed=None if nodes.observed is None else nodes.observed @ widen,
         decision_threshold=threshold,
     )
 

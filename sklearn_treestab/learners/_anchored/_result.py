@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.learners._anchored._candidates import SPLIT_ARRAYS, Candidates
+from sklearn_treestab.learners._anchored._candidates import Candidates
 from sklearn_treestab.learners._anchored._choice import (
     CHANGES,
     CHURN,
@@ -25,7 +25,7 @@ from sklearn_treestab.tree._export._rules import (
     path_conditions,
     split_text,
 )
-from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
+from sklearn_treestab.tree._nodes import LEAF, SPLIT_ARRAYS, Nodes, make_nodes
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._rates import with_encoded_target
 from sklearn_treestab.utils import Array
@@ -161,7 +161,7 @@ class Update:
             ]
             for name in SPLIT_ARRAYS
         }
-        by_split: dict[str, Any] = {"branches": {}, "exceptions": {}, "gains": {}}
+        by_split: dict[str, Any] = {"branches": {}, "gains": {}}
         for position in np.flatnonzero(is_split).tolist():
             owner = chooser.owner[order[position]]
             one, node = (
@@ -172,16 +172,10 @@ class Update:
                 own = getattr(one if name == "gains" else one.routed.nodes, name)
                 if node in own:
                     entries[position] = own[node]
-        arrays["feature"] = np.where(is_split, arrays["feature"], LEAF)
-        arrays["resolution"] = np.where(is_split, arrays["resolution"], 0.0)
-        for name in ("threshold", "bound", "sentinel"):
-            arrays[name] = np.where(is_split, arrays[name], np.nan)
+        for name, blank in SPLIT_ARRAYS.items():
+            arrays[name] = np.where(is_split, arrays[name], blank)
         origin = chooser.origin[order]
         stays = ~chooser.is_new[order] & (is_split | chooser.is_old_leaf[order])
-        learner = dict(self.grower.root.learner)
-        learner.pop("calibration", None)
-        if old.learner.get("distilled") and (stays & is_split).any():
-            learner["distilled"] = True
         nodes = make_nodes(
             parent=parent,
             value=0,
@@ -192,7 +186,6 @@ class Update:
             classes=rows.classes,
             features_with_missing=old.features_with_missing,
             ordered_branches=old.ordered_branches and self.grower.root.ordered_branches,
-            learner=learner,
             next_id=old.next_id,
             **by_split,
             **arrays,

@@ -9,6 +9,7 @@ import numpy as np
 
 from sklearn_treestab.learners._anchored._rows import Routed, Target
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._decimals import short_number_between
 from sklearn_treestab.utils._labels import compact
 
 
@@ -132,12 +133,3 @@ def _needed(leaf: Array, sizes: Array, least: float) -> int:
     if not len(leaf):
         return 0
     return int(np.flatnonzero(_running(sizes[: len(leaf)], leaf) < least)[-1]) + 1
-
-
-def short_number_between(low: float, high: float) -> float:
-    """Return the number of the fewest digits in the middle half of an interval."""
-    middle, reach = low / 2 + high / 2, (high - low) / 4
-    for short in (0.0, *(float(f"{middle:.{digits}e}") for digits in range(17))):
-        if abs(short - middle) <= reach and short < high:
-            return short
-    return low

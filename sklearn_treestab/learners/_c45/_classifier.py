@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import math
 import warnings
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from sklearn_treestab.learners._c45 import _splitter
 from sklearn_treestab.learners._c45._grower import Grower, Pruner
@@ -12,14 +15,13 @@ from sklearn_treestab.learners._c45._thresholds import MIN_GAP, TOLERANCE
 from sklearn_treestab.learners._growing import (
     GrowingClassifier,
     build_tree,
-    settle_ties,
 )
 from sklearn_treestab.learners._training import (
     Training,
     check_size,
 )
 from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._predict import blend
+from sklearn_treestab.tree._nodes import BLENDED, LEAF, Nodes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._validation import check_flag, check_limit, check_number
@@ -136,37 +138,9 @@ class C45Classifier(GrowingClassifier):
             Pruner(grower.rows, grower.splits, confidence, raising).prune()
         return build_tree(grower.drafts(), data, self._tie_tolerance)
 
-    def predict(self, X: Any) -> Array:
-        """Return the most probable class of each row.
-
-        Parameters
-        ----------
-        X : {array-like, dataframe} of shape (n_rows, n_features)
-            Rows with the training columns.
-
-        Returns
-        -------
-        labels : ndarray of shape (n_rows,)
-            One of ``classes_`` per row.
-        """
-        winners = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[winners]
-
-    def predict_proba(self, X: Any) -> Array:
-        """Return each class's share of the weight in the leaves that a row reaches.
-
-        Parameters
-        ----------
-        X : {array-like, dataframe} of shape (n_rows, n_features)
-            Rows with the training columns.
-
-        Returns
-        -------
-        proba : ndarray of shape (n_rows, n_classes)
-            Probabilities in the order of ``classes_``. Of tied classes, the one that
-            :meth:`predict` returns is lifted by a rounding error if argmax needs it.
-        """
-        nodes = self._treestab_tree()._nodes
-        assert nodes.probabilities is not None
-        proba = blend(nodes, self._check_rows(X), nodes.probabilities)
-        return settle_ties(proba, self._class_order, self._tie_tolerance)
+    @staticmethod
+    def _as_it_predicts(nodes: Nodes, class_order: Array) -> Nodes:
+        bits = np.where(nodes.feature == LEAF, 0, BLENDED["missing"])
+        bits[list(nodes.branches)] |= BLENDED["unseen"]
+        learner = {**nodes.learner, "class_order": class_order.tolist()}
+        return replace(nodes.with_learner(learner), blends=bits if bits.any() else None)

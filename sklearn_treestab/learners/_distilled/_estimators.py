@@ -25,6 +25,7 @@ from sklearn_treestab.learners._distilled._synthesis import assemble, draw_donor
 from sklearn_treestab.learners._distilled._teacher import (
     check_column_order,
     check_teacher,
+    class_weights_of,
     fit_teacher,
     teacher_outputs,
 )
@@ -43,6 +44,7 @@ from sklearn_treestab.tree._read._decision_threshold import (
     with_decisions,
 )
 from sklearn_treestab.tree._read._wrappers import unwrap
+from sklearn_treestab.tree._schema import schema_with
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain, read_columns, take_rows
 from sklearn_treestab.utils._validation import (
@@ -145,7 +147,8 @@ class DistilledTree(TreeEstimator):
         lesson = Lesson(
             values, categories, counts, merged, donors, outputs, targets, observed
         )
-        nodes = replace(grow_nodes(lesson, limits, names, classes), named=named)
+        schema = schema_with(names, categories, named)
+        nodes = replace(grow_nodes(lesson, limits, names, classes), schema=schema)
         target = rows.y
         if classes is not None:
             self.classes_, target = classes, np.searchsorted(classes, labels)
@@ -164,7 +167,7 @@ class DistilledTree(TreeEstimator):
         self.teacher_ = teacher
         self.fidelity_ = self._match(taught, nodes.predictions(reached[firsts]), merged)
         self._treestab_rows = len(rows)
-        self._tree = Tree(replace(nodes, learner=self._record(rows)))
+        self._tree = Tree(nodes.with_learner(self._record(rows, teacher)))
         return self
 
     def fidelity(self, X: Any, sample_weight: Any = None) -> float:
@@ -215,13 +218,16 @@ class DistilledTree(TreeEstimator):
                 categories[place] = tuple(factor.values[code] for code in order)
         return categories
 
-    def _record(self, rows: Rows) -> dict[str, Any]:
+    def _record(self, rows: Rows, teacher: Any) -> dict[str, Any]:
         """Write down the limits, within which an anchored tree can update this one."""
         limits = "max_depth", "max_leaf_nodes", "min_samples_leaf"
         record = {name: plain(getattr(self, name)) for name in limits}
         chosen = check_categorical(self.categorical_features, rows.names, rows.named)
-        picks = [rows.names[place] if rows.named else place for place in sorted(chosen)]
-        record |= {"name": type(self).__name__, "categorical_features": picks}
+        picks = [rows.names[place] for place in sorted(chosen)]
+        task = "Classifier" if is_classifier(self) else "Regressor"
+        record |= {"name": f"DistilledTree{task}", "categorical_features": picks}
+        if self.teacher is not None and rows.classes is not None:
+            record |= class_weights_of(teacher, self.classes_)
         return record | {"distilled": True}
 
 

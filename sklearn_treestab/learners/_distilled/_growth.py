@@ -17,6 +17,7 @@ from sklearn_treestab.learners._distilled._thresholds import Cuts, settle
 from sklearn_treestab.learners._training import Categories
 from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._decimals import short_number_between
 
 #: A column is cut into this many bins at most. Bin 0 is for its missing values.
 MAX_BINS = 255
@@ -308,9 +309,4 @@ def _threshold(node: Node, column: Array, bins: Array) -> float:
         float(column[known & ~second].max()),
         float(column[known & second].min()),
     )
-    middle = low / 2 + high / 2
-    for digits in range(17):
-        short = float(f"{middle:.{digits}e}")
-        if abs(short - middle) <= high / 4 - low / 4 and short < high:
-            return short
-    return low
+    return short_number_between(low, high)

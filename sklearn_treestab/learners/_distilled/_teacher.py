@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS
-from sklearn_treestab.tree._read._wrappers import is_search, require_fitted
+from sklearn_treestab.tree._read._wrappers import is_search, require_fitted, unwrap
+from sklearn_treestab.tree._schema import spelled_as
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import fit_clone
 
@@ -37,10 +39,9 @@ def check_teacher(teacher: Any, classify: bool) -> None:
 
 def check_column_order(teacher: Any, names: Sequence[str]) -> None:
     """Refuse a fitted teacher's columns in another order: LightGBM would not notice."""
-    # It also writes spaces as underscores.
     own, taught = (
-        [str(name).replace(" ", "_") for name in columns]
-        for columns in (names, getattr(teacher, "feature_names_in_", ()))
+        list(names),
+        spelled_as(getattr(teacher, "feature_names_in_", ()), names),
     )
     if own != taught and sorted(own) == sorted(taught):
         raise ValueError(
@@ -94,6 +95,24 @@ def _weight_names(teacher: Any) -> list[str]:
             "none. Fit the teacher yourself, and pass it inside FrozenEstimator."
         )
     return ["__".join([*path, "sample_weight"])]
+
+
+def class_weights_of(teacher: Any, classes: Array) -> dict[str, Any]:
+    """Record the class weights that shape a fitted teacher's probabilities, if any."""
+    parts = unwrap(teacher, name="teacher")
+    if any(
+        isinstance(one, CalibratedClassifierCV) for one in (*parts.wrappers, parts.core)
+    ):
+        return {}
+    params = parts.core.get_params()
+    weights = params.get("class_weight")
+    if weights == "balanced_subsample" or params.get("is_unbalance"):
+        weights = "balanced"
+    elif isinstance(weights, dict):
+        weights = [float(weights.get(label, 1.0)) for label in classes.tolist()]
+    elif params.get("scale_pos_weight") and len(classes) == 2:  # boosters' spelling
+        weights = [1.0, float(params["scale_pos_weight"])]
+    return {"class_weight": weights} if isinstance(weights, (str, list)) else {}
 
 
 def teacher_outputs(teacher: Any, rows: Any, classes: Array | None) -> Array:

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._predict import locate_columns
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     as_table,
@@ -165,7 +164,7 @@ class Ranges:
 
     def _position(self, name: str) -> int:
         positions = {
-            locate_columns(nodes, self._table, [nodes.feature_names.index(name)])[0]
+            nodes.schema.locate(self._table, [nodes.feature_names.index(name)])[0]
             for nodes in self._layouts
             if name in nodes.feature_names
         }

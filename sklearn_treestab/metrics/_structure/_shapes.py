@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from sklearn_treestab.metrics._structure._edit_kernel import Postorder
-from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Branches, Nodes
+from sklearn_treestab.tree._nodes import LEAF, Branches, Nodes
+from sklearn_treestab.tree._routes import NO_ROUTE
 from sklearn_treestab.utils import Array
 
 #: The features, and the labels (None for regression). Codes are places in these.

@@ -12,14 +12,16 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from decimal import ROUND_FLOOR, Context, Decimal
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from sklearn_treestab.tree._nodes import NO_ROUTE, Nodes
+from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._routes import NO_ROUTE
+from sklearn_treestab.tree._schema import IN_UTC
 from sklearn_treestab.utils._dataframes import as_category
+from sklearn_treestab.utils._decimals import rounded_down, roundings
 
 #: "uniform" writes ``<=`` and ``>`` alone. "readable" also writes ``<`` and ``>=``,
 #: where that gives a round number. "names" is the released spelling of column names.
@@ -33,8 +35,6 @@ _FLOAT32_DIGITS, _FLOAT64_DIGITS = 9, 17
 _MOST_ROUNDING = 1e-4
 #: A date counts its units in 64 bits.
 _MOST_TICKS = 2.0**63
-#: Ends the NumPy type, and the text, of dates that had a time zone.
-IN_UTC = "+00:00"
 
 
 class Limit(NamedTuple):
@@ -45,11 +45,6 @@ class Limit(NamedTuple):
 
 
 _BOTTOM, _TOP = Limit(-math.inf), Limit(math.inf)
-
-
-def rounded_down(number: float, digits: int) -> float:
-    """Drop all but some significant digits, towards minus infinity."""
-    return float(Context(digits, ROUND_FLOOR).plus(Decimal(repr(number))))
 
 
 def number_text(number: float) -> str:
@@ -81,8 +76,7 @@ def written_threshold(limit: Limit, style: Style) -> tuple[float, bool]:
         )
 
     most = _FLOAT64_DIGITS if style == "names" else _ROUND_DIGITS
-    for digits in range(most + 1):
-        number = float(f"{bound:.{digits - 1}e}") if digits else 0.0
+    for number in roundings(bound, most):
         if (number <= bound or style != "uniform") and stands_in(number, slack):
             return number, number <= bound
     for digits in range(_FLOAT32_DIGITS, _FLOAT64_DIGITS):
@@ -115,7 +109,7 @@ def _breaks_a_rule(text: str) -> bool:
     )
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=not text.isprintable())
 
 
@@ -123,7 +117,7 @@ def name_text(name: str, style: Style) -> str:
     """Write a feature's name, between backticks if it could be read as more."""
     if style == "names" or not (_breaks_a_rule(name) or _NOT_IN_NAMES.search(name)):
         return name
-    return "`" + _quoted(name)[1:-1].replace("`", "\\u0060") + "`"
+    return "`" + quoted(name)[1:-1].replace("`", "\\u0060") + "`"
 
 
 def category_texts(
@@ -139,7 +133,7 @@ def category_texts(
         text = str(category)
         awkward = _breaks_a_rule(text) or text.startswith('"') or spellings[text] > 1
         awkward = awkward or (listed and bool(_NOT_IN_LISTS.search(text)))
-        return _quoted(text) if awkward and isinstance(category, str) else text
+        return quoted(text) if awkward and isinstance(category, str) else text
 
     return list(map(write, shown))
 

@@ -14,6 +14,7 @@ from sklearn_treestab.tree._export._conditions import (
     Subset,
     category_texts,
     name_text,
+    quoted,
 )
 from sklearn_treestab.tree._export._rate_text import leaf_notes
 from sklearn_treestab.tree._export._wording import Worded
@@ -29,6 +30,12 @@ def format_prediction(nodes: Nodes, node: int) -> str:
     """Write what a node predicts."""
     prediction: Any = nodes.predictions(node)
     return format_number(prediction) if nodes.classes is None else str(prediction)
+
+
+def leaf_title(nodes: Nodes, leaf: int) -> str:
+    """Write a leaf's id, and its name if it has one."""
+    name = nodes.annotations.names.get(leaf_id := int(nodes.ids[leaf]))
+    return f"leaf {leaf_id}" + ("" if name is None else f" {quoted(name)}")
 
 
 def _any_value(nodes: Nodes, split: int) -> Interval | Subset:

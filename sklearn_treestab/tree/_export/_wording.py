@@ -5,23 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from sklearn_treestab.tree._exceptions import for_rows
+from sklearn_treestab.tree._door import admit
 from sklearn_treestab.tree._export._conditions import (
-    IN_UTC,
     Limit,
     Style,
-    rounded_down,
     written_threshold,
 )
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._predict import category_codes, locate_columns
-from sklearn_treestab.tree._times import for_times
+from sklearn_treestab.tree._predict import category_codes
+from sklearn_treestab.tree._schema import IN_UTC
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     any_missing,
@@ -31,6 +28,7 @@ from sklearn_treestab.utils._dataframes import (
     read_numeric,
     time_columns,
 )
+from sklearn_treestab.utils._decimals import rounded_down
 from sklearn_treestab.utils._labels import as_factor
 
 #: Nanoseconds count to about this.
@@ -47,9 +45,6 @@ class Worded(Nodes):
     rounded: frozenset[int] = frozenset()
     #: The NumPy type of each feature of dates or durations that is read as a number.
     times: Mapping[int, str] = field(default_factory=dict)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Worded, tuple(self.state().values())
 
 
 class Rows:
@@ -100,12 +95,8 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     rows have them, and a threshold gets more digits where a row needs them.
     """
     samples = [one if isinstance(one, Rows) else Rows(one) for one in tables]
-    first = samples[0].table
-    locate = partial(locate_columns, nodes, first)
-    if nodes.exceptions:
-        nodes = for_rows(nodes, first, locate)
-    nodes, _ = for_times(nodes, first, locate)
-    features = np.unique(nodes.feature[nodes.splits]).tolist()
+    nodes, _ = admit(nodes, samples[0].table)
+    features = nodes.features_used
     listed: dict[int, set[Any]] = {}
     for node, groups in nodes.branches.items():
         listed.setdefault(int(nodes.feature[node]), set()).update(*groups)
@@ -116,7 +107,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     numbers: dict[int, list[Array]] = {}
     times: dict[int, str] = {}
     for rows in samples:
-        positions = locate_columns(nodes, rows.table, features)
+        positions = nodes.schema.locate(rows.table, features)
         for feature, position in zip(features, positions, strict=True):
             name = nodes.feature_names[feature]
             if rows.has_missing(position, nodes.sparse_missing):
@@ -150,6 +141,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
         "resolution": resolution,
         "features_with_missing": frozenset(with_missing),
         "seen": seen,
+        "routes": {},
     }
     return Worded(**nodes.state() | changes)
 
@@ -211,7 +203,7 @@ def with_rounded(nodes: Worded, *samples: tuple[Any, Array]) -> Worded:
     bound, resolution = nodes.bound.copy(), nodes.resolution.copy()
     numeric, rounded = nodes.splits[np.isfinite(nodes.bound[nodes.splits])], set()
     features = np.unique(nodes.feature[numeric]).tolist()
-    positions = [locate_columns(nodes, table, features) for table in tables]
+    positions = [nodes.schema.locate(table, features) for table in tables]
     for feature, *places in zip(features, *positions, strict=True):
         names = [nodes.feature_names[feature]] * len(tables)
         values = np.concatenate(list(map(numeric_column, tables, places, names)))[order]

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.tree._exceptions import NoRouteError
+from sklearn_treestab.tree._door import for_times
 from sklearn_treestab.tree._nodes import Nodes
-from sklearn_treestab.tree._predict import locate_columns, walk
-from sklearn_treestab.tree._times import learn_times
+from sklearn_treestab.tree._predict import walk
+from sklearn_treestab.tree._routes import BLEND, NoRouteError
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     as_category,
@@ -44,8 +44,7 @@ def reconcile(nodes: Nodes, X: Any, reached: Array, every_row: bool) -> Nodes:
     mended: set[int] = set()
     while True:
         try:
-            locate = partial(locate_columns, nodes, table)
-            nodes, ends = walk(learn_times(nodes, table, locate, reached), table)
+            nodes, ends = walk(_learn_times(nodes, table, reached), table)
         except ValueError as error:
             raise NoRouteError(str(error), getattr(error, "node", None)) from error
         faults = _faults(nodes, ends, reached)
@@ -84,6 +83,17 @@ def _with_times(nodes: Nodes, table: Any) -> Nodes:
     return nodes if branches == nodes.branches else replace(nodes, branches=branches)
 
 
+def _learn_times(nodes: Nodes, table: Any, reached: Array) -> Nodes:
+    """Send missing times where the model does, given each row's own leaf."""
+    nodes, barred = for_times(nodes, table, partial(nodes.schema.locate, table))
+    for split, rows, _ in barred:
+        if len(taken := set(_sides(nodes, split, reached[rows])[1].tolist())) == 1:
+            nodes = _learned(nodes, split, missing=taken.pop())
+            known = nodes.routes_at(split)._replace(knows_times=True)
+            nodes = replace(nodes, routes={**nodes.routes, split: known})
+    return nodes
+
+
 def _faults(nodes: Nodes, ends: Array, reached: Array) -> dict[int, Array]:
     """Group the rows that go astray by the split where they do."""
     rows = np.flatnonzero(ends != reached)
@@ -103,7 +113,7 @@ def _name(nodes: Nodes, node: int) -> str:
 
 
 def _position(nodes: Nodes, node: int, table: Any) -> int:
-    return locate_columns(nodes, table, [nodes.feature[node]])[0]
+    return nodes.schema.locate(table, [nodes.feature[node]])[0]
 
 
 def _are_missing(nodes: Nodes, node: int, table: Any, rows: Array) -> bool:
@@ -118,13 +128,16 @@ def _sides(nodes: Nodes, node: int, reached: Array) -> tuple[Array, Array]:
 
 def _mend_missing(nodes: Nodes, node: int, table: Any, reached: Array) -> Nodes | None:
     """Take the route of the other kind of missing value, if the rows all do."""
-    own = nodes.exceptions.get(node, {})
+    kinds = {
+        b for one in nodes.routes_at(node).table.values() for b in (one.nan, one.none)
+    }
+    options = {nodes.heaviest_branches()[node] if b == BLEND else b: b for b in kinds}
     rows, branches = _sides(nodes, node, reached)
     values = column(table, _position(nodes, node, table))[rows]
     taken = set(branches[missing_mask(values)].tolist())
-    if len(taken) > 1 or not taken <= {own.get("nan"), own.get("none")}:
+    if len(taken) > 1 or not taken <= options.keys():
         return None
-    return _learned(nodes, node, "missing", taken.pop(), ("nan", "none", "usual"))
+    return _learned(nodes, node, missing=options[taken.pop()])
 
 
 def _mend_bound(nodes: Nodes, node: int, table: Any, reached: Array) -> Nodes | None:
@@ -141,26 +154,17 @@ def _mend_bound(nodes: Nodes, node: int, table: Any, reached: Array) -> Nodes | 
     new = min(max(old, low), high)
     if low > high or not 0 < abs(new - old) <= _ROUNDING * size:
         return None
-    return _learned(nodes, node, "bound", new, ("bound",))
+    return _learned(nodes, node, bound=new)
 
 
-def _learned(
-    nodes: Nodes, node: int, name: str, value: float, replaces: tuple[str, ...]
-) -> Nodes:
-    """Set one entry of one array, and drop the exceptions that it ``replaces``."""
-
-    def without(record: Any) -> dict[str, Any]:
-        return {key: entry for key, entry in record.items() if key not in replaces}
-
-    array = getattr(nodes, name).copy()
-    array[node] = value
-    own = without(nodes.exceptions.get(node, {}))
-    if "forms" in own:
-        own["forms"] = {form: without(one) for form, one in own["forms"].items()}
-    others = {at: one for at, one in nodes.exceptions.items() if at != node}
-    return replace(
-        nodes, exceptions=others | ({node: own} if own else {}), **{name: array}
-    )
+def _learned(nodes: Nodes, node: int, **entries: Any) -> Nodes:
+    """Set a split's ``bound``, or its branch of ``missing`` values, for all rows."""
+    if "missing" in entries:
+        entries["nan"] = entries["none"] = entries["missing"]
+    if node in nodes.routes:
+        edited = nodes.routes[node].edited(**entries)
+        nodes = replace(nodes, routes={**nodes.routes, node: edited})
+    return nodes.with_entries({node: entries})
 
 
 def _describe(nodes: Nodes, node: int, table: Any, rows: Array) -> str:

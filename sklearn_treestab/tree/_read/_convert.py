@@ -10,7 +10,7 @@ from sklearn_treestab.tree._export._wording import Rows, checked_on
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._rates import with_observed
 from sklearn_treestab.tree._read._model import ModelView
-from sklearn_treestab.tree._read._pipeline._trace import with_constraints
+from sklearn_treestab.tree._read._version import Versions
 from sklearn_treestab.tree._serialize._nested import check_names
 from sklearn_treestab.tree._serialize._records import label_array
 from sklearn_treestab.tree._tree import Tree
@@ -84,7 +84,7 @@ def as_tree(
         )
     view = ModelView(model, X)
     weights = None if X is None else check_weights(sample_weight, require_rows(X))
-    nodes = view.nodes(every_row=True)
+    nodes = Versions(view).read()
     if X is not None:
         nodes = checked_on(nodes, view.own_rows)
     if y is not None:
@@ -128,7 +128,7 @@ def as_trees(
     view = ModelView(ensemble, X, "ensemble")
     if X is not None:
         require_rows(X)
-    trees = [member.nodes(every_row=True) for member in view.members()]
+    trees = list(map(Versions(view).read, view.members()))
     if X is not None:
         rows = Rows(view.own_rows)
         trees = [checked_on(nodes, rows) for nodes in trees]
@@ -173,7 +173,7 @@ def _renamed(nodes: Nodes, feature_names: Any, class_names: Any) -> Nodes:
                 f"feature_names has {len(names)} names for "
                 f"{len(nodes.feature_names)} features. Name every input column."
             )
-        nodes = with_constraints(replace(nodes, feature_names=names, named=True), nodes)
+        nodes = nodes.renamed(names, named=True)
     if class_names is not None:
         labels = [plain(label) for label in class_names]
         count = 0 if nodes.classes is None else len(nodes.classes)

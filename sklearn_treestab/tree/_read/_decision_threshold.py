@@ -85,10 +85,9 @@ def _calibrated(nodes: Nodes, wrapper: Any, echo: _Echo) -> Nodes:
     pooled = nodes.splits[totals[nodes.splits, 0] > 0]
     probabilities[pooled] = sums[pooled] / totals[pooled]
     return replace(
-        nodes,
+        nodes.with_learner({**nodes.learner, "calibration": wrapper.method}),
         classes=np.array(wrapper.classes_),
         probabilities=probabilities,
         value=probabilities.argmax(axis=1),
         decision_threshold=None,
-        learner={**nodes.learner, "calibration": wrapper.method},
     )

@@ -12,12 +12,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.ensemble import StackingClassifier, StackingRegressor
 
-from sklearn_treestab.tree._exceptions import (
-    OTHER_FORMS,
-    Form,
-    NoRouteError,
-    forms_within,
-)
+from sklearn_treestab.tree._door import forms_within
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._read._check import reconcile
 from sklearn_treestab.tree._read._decision_threshold import (
@@ -40,6 +35,7 @@ from sklearn_treestab.tree._read._pipeline._trace import (
     trail_of,
 )
 from sklearn_treestab.tree._read._wrappers import Steps, unwrap
+from sklearn_treestab.tree._routes import OTHER_FORMS, Form, NoRouteError
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, select_columns, take_rows
@@ -154,7 +150,7 @@ class ModelView:
         if key not in self._checked:
             # A tree that serves only these rows need not be traced for other types.
             forms = OTHER_FORMS if every_row or self.X is None else forms_within(self.X)
-            nodes = self._before_steps(splits_only)
+            nodes = self.before_steps(splits_only)
             nodes = self._in_user_terms(nodes, splits_only, forms)
             nodes = self._check(nodes, self._host.parts.steps, every_row)
             if self.X is not None and not splits_only:
@@ -164,7 +160,7 @@ class ModelView:
 
     def nodes_after_steps(self) -> Nodes:
         """Return the splits alone, in the outputs of the last step before the core."""
-        nodes = self._check(self._before_steps(splits_only=True), (), every_row=False)
+        nodes = self._check(self.before_steps(splits_only=True), (), every_row=False)
         return self._host._with_step_names(nodes)
 
     @property
@@ -179,7 +175,7 @@ class ModelView:
 
     def leaf_positions(self) -> Array:
         """Return the position in :meth:`nodes` of the model's own leaf for each row."""
-        return self._before_steps(splits_only=True).positions(self.leaves())
+        return self.before_steps(splits_only=True).positions(self.leaves())
 
     def leaf_list(self) -> Array:
         """Return the ids of a single tree's leaves, from left to right."""
@@ -304,7 +300,7 @@ class ModelView:
         self, node: int | None, steps: Steps, reached: Array, every_row: bool
     ) -> str:
         """Name the step nearest the core from which on the tree goes wrong."""
-        inner, inputs = self._before_steps(splits_only=True), [self._host._rows]
+        inner, inputs = self.before_steps(splits_only=True), [self._host._rows]
         for _, step in steps:
             inputs.append(step.transform(self._host.parts.spare(inputs[-1])))
         start = len(steps)
@@ -320,7 +316,7 @@ class ModelView:
         inside = [one for one in trail if one[0].startswith(f"{name}__")]
         return " and ".join(step_name(*one) for one in inside or [(name, step)])
 
-    def _before_steps(self, splits_only: bool) -> Nodes:
+    def before_steps(self, splits_only: bool) -> Nodes:
         """Return the tree that reads what the host's last step gives."""
         nodes = self._core_nodes(splits_only)
         return nodes if splits_only else with_decisions(nodes, self.parts.wrappers)
@@ -346,7 +342,7 @@ class ModelView:
         except (AttributeError, ValueError):
             # x0, x1 and so on would be taken for the user's own columns.
             names = [f"output{k}" for k in range(len(nodes.feature_names))]
-        return nodes if names is None else replace(nodes, feature_names=tuple(names))
+        return nodes if names is None else nodes.renamed(names)
 
     def _in_user_terms(
         self, nodes: Nodes, splits_only: bool, forms: tuple[Form, ...]
@@ -403,8 +399,8 @@ class _MemberView(ModelView):
     def predictions_at(self, leaves: Array) -> Array:
         return self._decode(super().predictions_at(leaves))
 
-    def _before_steps(self, splits_only: bool) -> Nodes:
-        nodes = super()._before_steps(splits_only)
+    def before_steps(self, splits_only: bool) -> Nodes:
+        nodes = super().before_steps(splits_only)
         if isinstance(self.model, Tree):  # the reader has already named its columns
             return nodes
         nodes = super()._in_user_terms(nodes, splits_only, OTHER_FORMS)

@@ -80,11 +80,13 @@ class Unwrapped:
         A sampler adds or drops rows, and a target encoder encodes its training rows
         otherwise than any later ones.
         """
+        encodes = any(isinstance(part, TargetEncoder) for part in self._pieces)
+        return not (self.target_steps or self.samplers or encodes)
 
-        return not self.target_steps and not any(
-            hasattr(part, "fit_resample") or isinstance(part, TargetEncoder)
-            for part in self._pieces
-        )
+    @property
+    def samplers(self) -> list[Any]:
+        """The steps that add or drop rows in a fit."""
+        return [part for part in self._pieces if hasattr(part, "fit_resample")]
 
     def restore_target(self, values: Array) -> Array:
         """Turn the core's predictions into the user's units."""

@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 from typing import Any
 
 import numpy as np
 
-from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes, make_nodes
-from sklearn_treestab.tree._predict import DEFAULT_NAME
+from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
+from sklearn_treestab.tree._serialize._header import (
+    read_annotations,
+    read_recipe,
+    read_schema,
+    write_annotations,
+    write_recipe,
+    write_schema,
+)
+from sklearn_treestab.tree._serialize._migrate import upgrade_document
 from sklearn_treestab.tree._serialize._records import (
     SPLIT_KEYS,
     RecordReader,
     label_array,
-    threshold_columns,
+    split_arrays,
+    with_routes,
     write_split,
 )
 from sklearn_treestab.utils._dataframes import plain
 
 FORMAT = "sklearn-treestab-tree"
-VERSION = 2
+VERSION = 3
 _HEADER_KEYS = frozenset(
-    {"format", "version", "features", "named", "complete", "gappy"}
-    | {"sparse_gaps", "ordered_branches", "classes", "nodes"}
-    | {"learner", "decision_threshold", "next_id"}
+    {"format", "version", "annotations", "features", "named", "complete", "schema"}
+    | {"features_with_missing", "sparse_missing", "ordered_branches", "classes"}
+    | {"decision_threshold", "recipe", "next_id", "window", "nodes"}
 )
 _NODE_KEYS = frozenset(
     {"id", "value", "weight", "probabilities"}
@@ -34,33 +44,47 @@ _SPLIT_KEYS = _NODE_KEYS | SPLIT_KEYS | {"children", "gains"}
 
 
 def write_json(nodes: Nodes) -> str:
-    """Write strict JSON with one line per node, so that files diff well."""
-    header = {
+    """Write strict JSON with one line per column and node, so that files diff well."""
+    document = {
         "format": FORMAT,
         "version": VERSION,
+        "annotations": write_annotations(nodes),
         "features": nodes.feature_names,
         "named": nodes.named,
         "complete": nodes.complete,
-        "gappy": [
+        "schema": write_schema(nodes.schema),
+        "features_with_missing": [
             nodes.feature_names[feature]
             for feature in sorted(nodes.features_with_missing)
         ],
-        "sparse_gaps": nodes.sparse_missing,
+        "sparse_missing": nodes.sparse_missing,
         "ordered_branches": nodes.ordered_branches,
         "classes": None if nodes.classes is None else list(map(plain, nodes.classes)),
         "decision_threshold": nodes.decision_threshold,
-        "learner": dict(nodes.learner),
+        "recipe": write_recipe(nodes.recipe),
         "next_id": nodes.next_id,
+        "window": nodes.window,
+        "nodes": [_record(nodes, node) for node in range(len(nodes))],
     }
+
+    def text(key: str, value: Any) -> str:
+        if key not in ("schema", "nodes") or not value:
+            return _dump(value)
+        return "[\n" + ",\n".join(f"  {_dump(one)}" for one in value) + "\n ]"
+
     try:
-        lines = [f' "{key}": {_dump(value)},' for key, value in header.items()]
-        records = [f"  {_dump(_record(nodes, node))}" for node in range(len(nodes))]
+        lines = [f' "{key}": {text(key, value)}' for key, value in document.items()]
     except (TypeError, ValueError) as error:
         raise ValueError(
             "This tree has a class or a category that JSON cannot hold "
             f"({error}). Convert those values to strings or numbers, and fit again."
         ) from error
-    return "\n".join(["{", *lines, ' "nodes": [', ",\n".join(records), " ]", "}"])
+    return "{\n" + ",\n".join(lines) + "\n}"
+
+
+def digest_of(nodes: Nodes) -> str:
+    """Return the SHA-256 of a tree's JSON."""
+    return hashlib.sha256(write_json(nodes).encode()).hexdigest()
 
 
 def _dump(value: Any) -> str:
@@ -76,10 +100,9 @@ def _number(value: Any) -> Any:
 def _record(nodes: Nodes, node: int) -> dict[str, Any]:
     record: dict[str, Any] = {"id": int(nodes.ids[node])}
     if nodes.feature[node] != LEAF:
-        for key, value in write_split(nodes, node).items():
-            infinite = isinstance(value, float) and math.isinf(value)
-            record[key] = str(value) if infinite else value
-        record["children"] = len(nodes.children(node))
+        record |= write_split(nodes, node) | {"children": len(nodes.children(node))}
+    elif record["id"] in nodes.annotations.names:
+        record["name"] = nodes.annotations.names[record["id"]]
     record["value"] = plain(nodes.value[node])
     record["weight"] = float(nodes.weight[node])
     if nodes.probabilities is not None:
@@ -106,19 +129,11 @@ def _observations(nodes: Nodes, node: int) -> dict[str, Any]:
 def read_json(text: Any, max_size: int) -> Nodes:
     """Check a stored tree, and load it."""
     header = RecordReader(_parse(text, max_size), "The tree's JSON", _HEADER_KEYS)
-    names = header.get("features", list, "a list of names")
-    if not all(isinstance(name, str) for name in names) or len({*names}) < len(names):
-        header.fail("'features' must be a list of distinct names")
-    index = {name: position for position, name in enumerate(names)}
-    features_with_missing = header.get("gappy", list, "a list of names")
-    if not all(
-        isinstance(name, str) and name in index for name in features_with_missing
-    ):
-        header.fail("'gappy' must list names from 'features'")
-    named = header.get("named", bool, "true or false")
-    complete = header.get("complete", bool, "true or false")
-    if not (named or complete or all(map(DEFAULT_NAME.fullmatch, names))):
-        header.fail("'features' must be x0, x1 and so on unless 'named' is true")
+    schema = read_schema(header)
+    index = {name: position for position, name in enumerate(schema.names)}
+    features_with_missing = header.names("features_with_missing")
+    if not index.keys() >= set(features_with_missing):
+        header.fail("'features_with_missing' must list names from 'features'")
     classes = header.get("classes", (list, type(None)), "a list or null")
     if classes is not None:
         labels = [header.scalar(label, "a class") for label in classes]
@@ -127,41 +142,39 @@ def read_json(text: Any, max_size: int) -> Nodes:
         classes = label_array(labels)
 
     parent, readers, splits = _link(header)
-    feature, missing, unseen = ([NO_ROUTE] * len(parent) for _ in range(3))
+    usable = {schema.names[feature] for feature in schema.usable}
     for node, split in splits.items():
-        if split["feature"] not in index or "missing" not in split:
+        if split["feature"] not in usable or "missing" not in split:
             readers[node].fail("it needs 'missing', and a 'feature' from 'features'")
-        own = split.get("exceptions", {})
-        if max([0, *own.get("columns", ()), *own.get("uncoded", ())]) >= len(names):
-            readers[node].fail("its exceptions must list positions in 'features'")
-        feature[node], missing[node] = index[split["feature"]], split["missing"]
-        unseen[node] = split.get("unseen", split["missing"])
     ids = [reader.index("id", 2**31) for reader in readers]
     leaf_ids = [ids[node] for node in range(len(ids)) if node not in splits]
     if len(set(leaf_ids)) < len(leaf_ids):
         header.fail("two leaves have the same 'id'")
-    return make_nodes(
+    names = {
+        leaf: reader.get("name", str, "text")
+        for leaf, reader in zip(ids, readers, strict=True)
+        if "name" in reader.record
+    }
+    nodes = make_nodes(
+        schema=schema,
+        recipe=read_recipe(header, 0 if classes is None else len(classes)),
+        annotations=read_annotations(header, names),
         parent=parent,
-        feature=feature,
-        missing=missing,
-        unseen=unseen,
         value=[
             r.finite("value") if classes is None else r.index("value", len(classes))
             for r in readers
         ],
         weight=[reader.size("weight") for reader in readers],
         ids=ids,
-        feature_names=names,
         classes=classes,
-        named=named,
-        complete=complete,
         features_with_missing=[index[name] for name in features_with_missing],
-        sparse_missing=header.get("sparse_gaps", bool, "true or false"),
+        sparse_missing=header.get("sparse_missing", bool, "true or false"),
         ordered_branches=header.get("ordered_branches", bool, "true or false"),
-        **threshold_columns(splits, len(parent)),
+        **split_arrays(splits, len(parent), index),
         **_read_outputs(readers, classes),
         **_read_history(header, readers, classes),
     )
+    return with_routes(nodes, readers)
 
 
 def _read_outputs(readers: list[RecordReader], classes: Any) -> dict[str, Any]:
@@ -206,8 +219,11 @@ def _read_history(
             if "gains" in reader.record
         },
     }
-    if "learner" in header.record:
-        found["learner"] = header.get("learner", dict, "a dict of settings")
+    if header.record.get("window") is not None:
+        size, counted, fresh = header.numbers("window", 3)
+        if min(size, counted, fresh) < 0:
+            header.fail("'window' must not be negative")
+        found["window"] = int(size), counted, int(fresh)
     if header.record.get("decision_threshold") is not None:
         positive, threshold = header.numbers("decision_threshold", 2)
         if classes is None or positive not in range(len(classes)):
@@ -249,7 +265,7 @@ def _parse(text: Any, max_size: int) -> dict[str, Any]:
             f"text has format version {version}, which is newer than this release "
             f"reads (up to {VERSION}). Upgrade sklearn-treestab."
         )
-    return document
+    return document if version == VERSION else upgrade_document(document)
 
 
 def _link(
@@ -266,7 +282,7 @@ def _link(
         reader = RecordReader(
             record,
             f"Node {node} of the tree's JSON",
-            _SPLIT_KEYS if is_split else _NODE_KEYS,
+            _SPLIT_KEYS if is_split else _NODE_KEYS | {"name"},
         )
         if not vacancies:
             reader.fail("the tree is complete before it")

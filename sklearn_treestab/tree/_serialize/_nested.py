@@ -7,16 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from sklearn_treestab.tree._nodes import LEAF, NO_ROUTE, Nodes, make_nodes
-from sklearn_treestab.tree._predict import DEFAULT_NAME
+from sklearn_treestab.tree._nodes import LEAF, Nodes, make_nodes
+from sklearn_treestab.tree._routes import NO_ROUTE, PLAIN
+from sklearn_treestab.tree._schema import DEFAULT_NAME, Schema
 from sklearn_treestab.tree._serialize._records import (
-    OF_THE_TABLE,
     SPLIT_KEYS,
     RecordReader,
     label_array,
-    threshold_columns,
+    split_arrays,
+    with_routes,
     write_split,
 )
 from sklearn_treestab.utils._dataframes import plain
@@ -36,9 +35,10 @@ def write_nested(nodes: Nodes) -> dict[str, Any]:
             record["weight"] = float(nodes.weight[node])
         else:
             record = write_split(nodes, node) | {"children": []}
-            own = record.pop("exceptions", {})
-            if own := {key: own[key] for key in own if key not in OF_THE_TABLE}:
-                record["exceptions"] = own
+            # The form of rows depends on all columns, which nested dicts do not list.
+            plain_route = record.pop("routes", {}).get(PLAIN.key, {})
+            if kinds := {k: v for k, v in plain_route.items() if k in ("nan", "none")}:
+                record["routes"] = {PLAIN.key: kinds}
             is_default = nodes.missing[node] == heaviest[node]
             if is_default and nodes.feature[node] not in nodes.features_with_missing:
                 del record["missing"]
@@ -63,35 +63,32 @@ def read_nested(
             f"spec splits on {absent[:5]}, which feature_names does not list. "
             "Pass the names of all columns, in order."
         )
-    feature = np.full(len(parent), LEAF)
-    for node, split in splits.items():
-        feature[node] = index[split["feature"]]
     leaves = {n: reader for n, reader in enumerate(readers) if n not in splits}
     ids = [reader.index("id", 2**31, node) for node, reader in enumerate(readers)]
     if len({ids[node] for node in leaves}) < len(leaves):
         raise ValueError("spec is not valid: two leaves have the same 'id'.")
     classes, value, weight = _summarise(parent, leaves)
+    named = not all(DEFAULT_NAME.fullmatch(name) for name in names)
     nodes = make_nodes(
         parent=parent,
-        feature=feature,
         value=value,
         weight=weight,
         ids=ids,
         classes=classes,
-        feature_names=names,
-        named=not all(DEFAULT_NAME.fullmatch(name) for name in names),
-        complete=feature_names is not None,
+        schema=Schema.of(names, named, complete=feature_names is not None),
         features_with_missing=[
-            feature[n] for n, t in splits.items() if t.get("missing", NO_ROUTE) >= 0
+            index[one["feature"]]
+            for one in splits.values()
+            if one.get("missing", NO_ROUTE) >= 0
         ],
-        **threshold_columns(splits, len(parent)),
+        **split_arrays(splits, len(parent), index),
     )
-    missing, unseen = nodes.missing.copy(), nodes.unseen.copy()
+    missing, unseen = nodes.heaviest_branches(), nodes.unseen.copy()
     for node, split in splits.items():
         missing[node] = split.get("missing", missing[node])
         if "branches" in split:
             unseen[node] = split.get("unseen", missing[node])
-    return replace(nodes, missing=missing, unseen=unseen)
+    return with_routes(replace(nodes, missing=missing, unseen=unseen), readers)
 
 
 def check_names(feature_names: Any) -> list[str]:
@@ -141,8 +138,6 @@ def _flatten(
                 f"spec has more than {max_nodes} nodes. Raise max_nodes to read it."
             )
         splits[node] = reader.split(len(children))
-        if extra := sorted(OF_THE_TABLE & set(splits[node].get("exceptions", ()))):
-            reader.fail(f"the exception {extra[0]!r} belongs to a tree stored as JSON")
         stack += [(child, node, depth + 1) for child in reversed(children)]
     return parent, readers, splits
 

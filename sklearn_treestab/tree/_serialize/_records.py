@@ -3,66 +3,74 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
 
-from sklearn_treestab.tree._exceptions import OTHER_FORMS, PLAIN
-from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
+from sklearn_treestab.tree._nodes import (
+    BLENDED,
+    SPLIT_ARRAYS,
+    Branches,
+    Nodes,
+)
+from sklearn_treestab.tree._routes import (
+    AS_MISSING,
+    BLEND,
+    FORMS,
+    NO_ROUTE,
+    PLAIN,
+    Route,
+    Routes,
+)
+from sklearn_treestab.tree._serialize._migrate import with_exceptions
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import is_missing, plain
 
-SPLIT_KEYS = frozenset(
-    {"feature", "threshold", "bound", "resolution", "sentinel"}
-    | {"branches", "missing", "unseen", "exceptions"}
-)
-#: The exceptions that a form of rows can change.
-_BY_FORM = frozenset(
-    {"bound", "sentinel", "sentinel_branch", "sentinel_range", "floor"}
-    | {"nan", "none", "refused"}
-)
-#: Those that depend on all of a table's columns, which the nested form lacks.
-OF_THE_TABLE = frozenset(
-    {"forms", "columns", "keeps_type", "apart", "uncoded", "codes"}
-)
-_EXCEPTIONS = _BY_FORM | OF_THE_TABLE | {"usual"}
-_FORMS = frozenset(form.key for form in (PLAIN, *OTHER_FORMS))
+#: With "exceptions", which only releases 0.1.0 and 0.2.0 wrote.
+SPLIT_KEYS = frozenset({*SPLIT_ARRAYS, "branches", "blended", "routes", "exceptions"})
+#: How JSON spells what stands in place of a branch.
+_SPELLED = {NO_ROUTE: None, BLEND: "blend", AS_MISSING: "missing"}
+_BRANCHES = ("missing", "unseen", "marked", "nan", "none")
+_REQUIRED: Any = object()
 
 
 def write_split(nodes: Nodes, node: int) -> dict[str, Any]:
     """Write a split, without the entries that hold their defaults."""
-    record: dict[str, Any] = {"feature": nodes.feature_names[nodes.feature[node]]}
-    record["missing"] = _write_route(nodes.missing[node])
-    if node in nodes.exceptions:
-        record["exceptions"] = _write_exceptions(nodes.exceptions[node])
+    own = {name: getattr(nodes, name).item(node) for name in SPLIT_ARRAYS}
+    record: dict[str, Any] = {"feature": nodes.feature_names[own.pop("feature")]}
+    record["missing"] = _as_json("missing", own.pop("missing"))
+    defaults = SPLIT_ARRAYS | {"bound": own["threshold"]}
+    defaults |= dict.fromkeys(("sentinel_low", "sentinel_high"), own["sentinel"])
     if node in nodes.branches:
         record["branches"] = [list(map(plain, g)) for g in nodes.branches[node]]
-        if nodes.unseen[node] != nodes.missing[node]:
-            record["unseen"] = _write_route(nodes.unseen[node])
-        return record
-    record["threshold"] = float(nodes.threshold[node])
-    if nodes.bound[node] != nodes.threshold[node]:
-        record["bound"] = float(nodes.bound[node])
-    if nodes.resolution[node]:
-        record["resolution"] = float(nodes.resolution[node])
-    if not np.isnan(nodes.sentinel[node]):
-        record["sentinel"] = float(nodes.sentinel[node])
+        defaults["unseen"] = nodes.missing[node]
+    for name, value in own.items():
+        if value == value and value != defaults[name]:
+            record[name] = _as_json(name, value)
+    if blended := [name for name in BLENDED if nodes.branch_at(name, node) == BLEND]:
+        record["blended"] = blended
+    if (routes := nodes.routes.get(node)) is not None:
+        stated = nodes.route_at(node)
+        record["routes"] = {
+            form.key: {k: _as_json(k, v) for k, v in route.differences(stated).items()}
+            for form, route in routes.table.items()
+        }
+        record["routes"] |= {
+            key: value for key in Routes._fields[1:] if (value := getattr(routes, key))
+        }
     return record
 
 
-def _write_exceptions(value: Any) -> Any:
-    """Copy exceptions, with infinite numbers as JSON spells them."""
-    if isinstance(value, Mapping):
-        return {key: _write_exceptions(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return list(map(_write_exceptions, value))
-    return str(value) if value in (-math.inf, math.inf) else value
-
-
-def _write_route(branch: int) -> int | None:
-    return None if branch == NO_ROUTE else int(branch)
+def _as_json(name: str, value: Any) -> Any:
+    """Spell one entry of a split or of a route."""
+    if name in _BRANCHES:
+        return _SPELLED.get(value, int(value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
 
 
 def label_array(labels: list[Any]) -> Array:
@@ -80,8 +88,8 @@ def label_array(labels: list[Any]) -> Array:
 class RecordReader:
     """Checks the entries of one node from an untrusted source."""
 
-    def __init__(self, record: Any, where: str, keys: frozenset[str]) -> None:
-        self.where, self.keys = where, keys
+    def __init__(self, record: Any, where: str, keys: Set[str]) -> None:
+        self.where = where
         if not isinstance(record, Mapping):
             self.fail(f"it must be a dict, not {type(record).__name__}")
         self.record: Mapping[str, Any] = record
@@ -94,9 +102,16 @@ class RecordReader:
     def fail(self, cause: str) -> NoReturn:
         raise ValueError(f"{self.where} is not valid: {cause}.")
 
-    def get(self, key: str, kind: Any, expected: str) -> Any:
-        """Return a required entry of the given type."""
+    def inner(self, key: str, keys: Set[str], record: Any = _REQUIRED) -> RecordReader:
+        """Return the reader of the dict under ``key``, or of a ``record`` in there."""
+        record = self.get(key, Mapping, "a dict") if record is _REQUIRED else record
+        return RecordReader(record, f"{self.where}, in {key!r},", keys)
+
+    def get(self, key: str, kind: Any, expected: str, default: Any = _REQUIRED) -> Any:
+        """Return an entry of the given type."""
         if key not in self.record:
+            if default is not _REQUIRED:
+                return default
             self.fail(f"it lacks {key!r}, which must be {expected}")
         value = self.record[key]
         if not isinstance(value, kind) or (
@@ -142,6 +157,20 @@ class RecordReader:
             self.fail(f"{key!r} must lie between 0 and {stop - 1}")
         return value
 
+    def indices(self, key: str) -> tuple[int, ...]:
+        """Return a list of positions, which is empty by default."""
+        values = self.get(key, (list, tuple), "a list", ())
+        if not all(type(value) is int and value >= 0 for value in values):
+            self.fail(f"{key!r} must list integers from 0")
+        return tuple(values)
+
+    def names(self, key: str) -> list[str]:
+        """Return a list of distinct names."""
+        names = self.get(key, list, "a list of names")
+        if not all(isinstance(one, str) for one in names) or len({*names}) < len(names):
+            self.fail(f"{key!r} must be a list of distinct names")
+        return names
+
     def numbers(self, key: str, count: int | None = None) -> list[float]:
         """Return a list of finite numbers, of the given length if there is one."""
         expected = f"a list of {count or 'finite'} numbers"
@@ -168,75 +197,57 @@ class RecordReader:
         return value
 
     def split(self, n_children: int) -> dict[str, Any]:
-        """Return the entries of a split. A route that is not given is left out."""
-        if ("threshold" in self.record) == ("branches" in self.record):
+        """Return the entries of a split. A branch that is not given is left out."""
+        record = self.record
+        if ("threshold" in record) == ("branches" in record):
             self.fail("a split needs either 'threshold' or 'branches'")
-        split: dict[str, Any] = {"feature": self.get("feature", str, "a name")}
-        for key in ("missing", "unseen"):
-            if key in self.record:
-                routed = self.record[key] is not None
-                split[key] = self.index(key, n_children) if routed else NO_ROUTE
-        if "exceptions" in self.record:
-            split["exceptions"] = self._inner("exceptions", _EXCEPTIONS).exceptions(
-                n_children
-            )
-        if "branches" in self.record:
-            if extra := sorted({"bound", "resolution", "sentinel"} & set(self.record)):
+        given = [key for key in SPLIT_ARRAYS if key in record and key != "feature"]
+        split = {key: self._entry(key, n_children) for key in given}
+        split["feature"] = self.get("feature", str, "a name")
+        if "branches" in record:
+            if extra := sorted({"bound", "resolution", "sentinel"} & set(record)):
                 self.fail(f"{extra[0]!r} belongs to a split with a 'threshold'")
             return split | {"branches": self._branches(n_children)}
         if n_children != 2:
             self.fail(f"a 'threshold' needs two children, not {n_children}")
-        if "unseen" in self.record:
+        if "unseen" in record:
             self.fail("'unseen' belongs to a split with 'branches'")
-        threshold = self.number("threshold")
-        return split | {
-            "threshold": threshold,
-            "bound": self.number("bound", threshold),
-            "resolution": self.size("resolution", 0.0),
-            "sentinel": self.number("sentinel", math.nan),
-        }
+        sentinel = split.get("sentinel", math.nan)
+        ends = dict.fromkeys(("sentinel_low", "sentinel_high"), sentinel)
+        return {"bound": split["threshold"]} | ends | split
 
-    def exceptions(self, n_children: int) -> dict[str, Any]:
-        """Return the entries of a split's exceptions, or of one form in them."""
-        found = {key: self._exception(key, n_children) for key in self.record}
-        if self.keys == _EXCEPTIONS:
-            changed = {key for one in found.get("forms", {}).values() for key in one}
-            kinds = {"nan", "none", "usual"}
-            if kinds & {*found, *changed} and not kinds <= {*found}:
-                self.fail("'nan', 'none' and 'usual' belong together")
-        return found
-
-    def _exception(self, key: str, n_children: int) -> Any:
+    def _entry(self, key: str, n_children: int, of_route: bool = False) -> Any:
+        """Return one entry of a split, or of one of its routes."""
         value = self.record[key]
-        if value is None and key.startswith(("sentinel", "floor")):
-            return None
-        if key in ("bound", "sentinel", "floor"):
-            return self.number(key)
-        if key in ("nan", "none", "sentinel_branch"):
-            return NO_ROUTE if value == NO_ROUTE else self.index(key, n_children)
-        if key == "forms":
-            forms = self._inner(key, _FORMS)
-            return {
-                one: forms._inner(one, _BY_FORM).exceptions(n_children) for one in value
-            }
         if key == "refused":
             return self.get(key, str, "a reason")
-        if key in ("keeps_type", "apart"):
-            return self.get(key, bool, "true or false")
-        if key == "usual":
-            return (
-                value
-                if value in ("nan", "none")
-                else self.fail("'usual' must be 'nan' or 'none'")
-            )
-        if key == "sentinel_range":
-            return self.numbers(key, 2)
-        if not all(one >= 0 and one.is_integer() for one in self.numbers(key)):
-            self.fail(f"{key!r} must list integers from 0")
-        return list(map(int, value))
+        if key in _BRANCHES:
+            for code, spelled in _SPELLED.items():
+                is_allowed = key == "marked" if code == AS_MISSING else of_route
+                if value == spelled and (is_allowed or code == NO_ROUTE):
+                    return code
+            return self.index(key, n_children)
+        if value is None and of_route and key.startswith("sentinel"):
+            return math.nan
+        return self.size(key) if key == "resolution" else self.number(key)
 
-    def _inner(self, key: str, keys: frozenset[str]) -> RecordReader:
-        return RecordReader(self.record[key], f"{self.where}, in {key!r},", keys)
+    def blends(self) -> int:
+        """Return a split's bits of ``Nodes.blends``."""
+        blended = self.get("blended", list, "a list", [])
+        if not all(name in list(BLENDED) for name in blended):
+            self.fail(f"'blended' must list some of {list(BLENDED)}")
+        return sum(BLENDED[name] for name in set(blended))
+
+    def routes(self, stated: Route, n_children: int) -> Routes:
+        """Return a split's routes, which are written as they differ from ``stated``."""
+        own, table = self.inner("routes", {*FORMS, *Routes._fields[1:]}), {}
+        for key in {PLAIN.key: None} | dict(own.record):
+            if key in FORMS:
+                one = own.inner(key, set(Route._fields))
+                entries = {k: one._entry(k, n_children, True) for k in one.record}
+                table[FORMS[key]] = stated._replace(**entries)
+        flags = (own.get(k, bool, "true or false", False) for k in Routes._fields[2:])
+        return Routes(table, own.indices("pool"), *flags)
 
     def _branches(self, n_children: int) -> Branches:
         groups = self.get("branches", (list, tuple), "a list of lists")
@@ -253,23 +264,57 @@ class RecordReader:
         return branches
 
 
-def threshold_columns(
-    splits: Mapping[int, Mapping[str, Any]], count: int
+def split_arrays(
+    splits: Mapping[int, Mapping[str, Any]], count: int, index: Mapping[str, int]
 ) -> dict[str, Any]:
-    """Turn splits, by node, into arguments of ``make_nodes``."""
-    defaults = {
-        "threshold": math.nan,
-        "bound": math.nan,
-        "resolution": 0.0,
-        "sentinel": math.nan,
+    """Turn splits, by node, into arguments of ``make_nodes``.
+
+    ``index`` gives each feature's position. Missing values have no route unless stated.
+    """
+    arrays: dict[str, Any] = {key: [one] * count for key, one in SPLIT_ARRAYS.items()}
+    for node, split in splits.items():
+        own = {"unseen": split.get("missing", NO_ROUTE), **split}
+        own["feature"] = index[split["feature"]]
+        for key in own.keys() & SPLIT_ARRAYS.keys():
+            arrays[key][node] = own[key]
+    listed = {at: one["branches"] for at, one in splits.items() if "branches" in one}
+    return arrays | {"branches": listed}
+
+
+def with_routes(nodes: Nodes, readers: list[RecordReader]) -> Nodes:
+    """Add the entries of the splits' records that build on the tree's arrays."""
+    own = {node: readers[node] for node in nodes.splits.tolist()}
+    if blends := {
+        at: one.blends() for at, one in own.items() if "blended" in one.record
+    }:
+        nodes = replace(
+            nodes, blends=np.array([blends.get(at, 0) for at in range(len(nodes))])
+        )
+    routes = {
+        at: one.routes(nodes.route_at(at), len(nodes.children(at)))
+        for at, one in own.items()
+        if "routes" in one.record
     }
-    columns: dict[str, Any] = {
-        key: [splits.get(node, defaults).get(key, default) for node in range(count)]
-        for key, default in defaults.items()
+    old = {
+        at: one.record["exceptions"]
+        for at, one in own.items()
+        if "exceptions" in one.record
     }
-    for key in ("branches", "exceptions"):
-        columns[key] = {node: one[key] for node, one in splits.items() if key in one}
-    return columns
+    nodes = replace(nodes, routes=routes) if routes else nodes
+    nodes = with_exceptions(nodes, old) if old else nodes
+    # The kernel checks no index.
+    width = len(nodes.feature_names)
+    for node in routes.keys() | old.keys():
+        table, pool = nodes.routes_at(node)[:2]
+        taken = [b for one in (nodes.route_at(node), *table.values()) for b in one[5:9]]
+        is_valid = all(type(at) is int and 0 <= at < width for at in pool)
+        if not is_valid or not all(
+            b in _SPELLED or 0 <= b < len(nodes.children(node)) for b in taken
+        ):
+            own[node].fail("its routes name a branch or a column that does not exist")
+    if not all(at in range(width) for one in nodes.schema.columns for at in one.rivals):
+        readers[0].fail("the rivals of a column must be positions in 'features'")
+    return nodes
 
 
 def _brief(value: Any) -> str:

@@ -16,8 +16,8 @@ from sklearn_treestab.tree._read._libraries._protocol import (
     UnreadableTreeError,
     is_from,
     sides_of,
-    spelled_as,
 )
+from sklearn_treestab.tree._schema import NUMBER, Column, Schema, spelled_as
 from sklearn_treestab.tree._serialize._nested import read_nested
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
@@ -47,7 +47,7 @@ class LightGBMReader(Reader):
     def check_columns(self, model: Any, X: Any) -> None:
         # LightGBM itself reads a dataframe by position, whatever its names.
         (fitted, named), given = _names(_booster(model)), column_names(X)
-        if named and given and tuple(n.replace(" ", "_") for n in given) != fitted:
+        if named and given and spelled_as(fitted, given) != given:
             raise ValueError(
                 "The columns of X do not match the feature names that the LightGBM "
                 "model was fitted on. Pass the same columns, in the same order."
@@ -62,16 +62,21 @@ class LightGBMReader(Reader):
         booster = _booster(model)
         dump, (names, named) = booster.dump_model(), _names(booster)
         categories, uncoded = _categories(booster, dump, X)
-        members = []
+        columns, members = [NUMBER] * len(names), []
+        for at in _categorical(booster):
+            columns[at] = Column("category")
+        for at in uncoded:
+            columns[at] = Column(rivals=uncoded)
+        for at, known in categories.items():
+            columns[at] = Column("category", None, tuple(known), uncoded)
+        schema = Schema(names, tuple(columns), named)
         for info in dump["tree_info"]:
-            root = info["tree_structure"]
-            spec, with_missing, exceptions = _nested(root, names, categories, uncoded)
+            spec, with_missing = _nested(info["tree_structure"], names, categories)
             nodes = replace(
                 read_nested(spec, names, 2**31),
-                named=named,
+                schema=schema,
                 features_with_missing=with_missing,
                 ordered_branches=False,
-                exceptions=exceptions,
             )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
@@ -109,9 +114,15 @@ def _names(booster: Any) -> tuple[tuple[str, ...], bool]:
     return names, True
 
 
+def _categorical(booster: Any) -> list[int]:
+    """List the columns that were split by sets of codes."""
+    listed = _options(booster).get("categorical_feature", "")
+    return sorted(map(int, re.findall(r"\d+", listed)))
+
+
 def _categories(
     booster: Any, dump: dict[str, Any], X: Any
-) -> tuple[dict[int, list[Any]], list[int]]:
+) -> tuple[dict[int, list[Any]], tuple[int, ...]]:
     """Return the categories behind the codes of each pandas categorical column.
 
     LightGBM stores them in a list, without their columns. Rows show those. Without
@@ -120,92 +131,84 @@ def _categories(
     """
     lists = [list(map(as_category, one)) for one in dump["pandas_categorical"] or []]
     if not lists:
-        return {}, []
+        return {}, ()
     if X is not None:
         types = X.dtypes if hasattr(X, "iloc") else ()
         columns = [at for at, kind in enumerate(types) if kind.name == "category"]
         if len(columns) in (0, len(lists)):
-            return dict(zip(columns, lists, strict=False)), []
-    columns = sorted(
-        map(int, re.findall(r"\d+", _options(booster)["categorical_feature"]))
-    )
+            return dict(zip(columns, lists, strict=False)), ()
+    columns = _categorical(booster)
     spans = [dump["feature_infos"].get(name) for name in dump["feature_names"]]
-    if len(columns) != len(lists) or any(
-        spans[at] and spans[at]["max_value"] >= len(known)
-        for at, known in zip(columns, lists, strict=True)
-    ):
-        raise UnreadableTreeError(
-            "The LightGBM model does not record which of its columns its pandas "
-            "categories belong to, because some are ordered or categorical_feature "
-            "names others. Pass its rows, as in as_trees(model, X). Region and "
-            "prediction measures and leaf_ids work without them."
-        )
     codes = range(max(map(len, lists)))
-    uncoded = [
+    uncoded = tuple(
         at
         for at, span in enumerate(spans)
         if at not in columns
         and (not span or (span["min_value"] in codes and span["max_value"] in codes))
-    ]
+    )
+    tops, n_splits = (
+        [one and one["max_value"] for one in spans],
+        booster.feature_importance(),
+    )
+
+    def is_in_doubt(at: int, count: int) -> bool:
+        """Say whether another column fits a list of categories at least as well."""
+        return (tops[at] or 0) >= count or any(
+            tops[other] is not None
+            and (tops[at] or 0) <= tops[other] < count
+            and n_splits[at] + n_splits[other]
+            for other in uncoded
+        )
+
+    if len(columns) != len(lists) or any(map(is_in_doubt, columns, map(len, lists))):
+        raise UnreadableTreeError(
+            "The LightGBM model does not record which of its columns its pandas "
+            "categories belong to: some may be ordered, or categorical_feature may "
+            "name others. Pass its rows, as in as_trees(model, X). Region and "
+            "prediction measures and leaf_ids work without them."
+        )
     return dict(zip(columns, lists, strict=True)), uncoded
 
 
 def _nested(
-    root: dict[str, Any],
-    names: tuple[str, ...],
-    categories: dict[int, list[Any]],
-    uncoded: list[int],
-) -> tuple[dict[str, Any], frozenset[int], dict[int, dict[str, Any]]]:
-    """Return a tree's nested form, its features with missing values, and exceptions."""
+    root: dict[str, Any], names: tuple[str, ...], categories: dict[int, list[Any]]
+) -> tuple[dict[str, Any], frozenset[int]]:
+    """Return a tree's nested form, and its features with missing values."""
     spec: dict[str, Any] = {}
-    with_missing, exceptions = set(), {}
-    stack, position = [(root, spec)], -1
+    with_missing, stack = set(), [(root, spec)]
     while stack:
-        (node, record), position = stack.pop(), position + 1
+        node, record = stack.pop()
         if "leaf_const" in node:
             raise UnreadableTreeError(
                 "The LightGBM model has linear leaves, and a Tree's leaf holds one "
                 "value. leaf_ids works; for trees, fit with linear_tree=False."
             )
         if "split_feature" not in node:
-            record["id"], record["value"] = (
-                node.get("leaf_index", 0),
-                node["leaf_value"],
-            )
+            record["id"] = node.get("leaf_index", 0)
+            record["value"] = node["leaf_value"]
             record["weight"] = node.get("leaf_count", 0)
             continue
         feature = node["split_feature"]
         if node["missing_type"] in ("NaN", "Zero"):
             with_missing.add(feature)
         read = _subset if node["decision_type"] == "==" else _threshold
-        split, own = read(node, categories.get(feature))
-        if feature in uncoded or (uncoded and feature in categories):
-            own["uncoded"] = uncoded
-        else:
-            own.pop("codes", None)
-        if own:
-            exceptions[position] = own
-        record |= split | {"feature": names[feature], "children": [{}, {}]}
+        record |= read(node, categories.get(feature))
+        record |= {"feature": names[feature], "children": [{}, {}]}
         children = node["right_child"], node["left_child"]
         stack += zip(children, record["children"][::-1], strict=True)
-    return spec, frozenset(with_missing), exceptions
+    return spec, frozenset(with_missing)
 
 
-#: A split in the nested form, and its exceptions.
-_Split = tuple[dict[str, Any], dict[str, Any]]
-
-
-def _subset(node: dict[str, Any], known: list[Any] | None) -> _Split:
+def _subset(node: dict[str, Any], known: list[Any] | None) -> dict[str, Any]:
     """Listed categories go left; all others, and missing values, go right."""
     codes = [int(code) for code in str(node["threshold"]).split("||")]
     branches = [codes, []] if known is None else sides_of(known, set(codes))[::-1]
-    return {"branches": branches, "missing": 1}, {"codes": codes}
+    return {"branches": branches, "missing": 1}
 
 
-def _threshold(node: dict[str, Any], known: list[Any] | None) -> _Split:
+def _threshold(node: dict[str, Any], known: list[Any] | None) -> dict[str, Any]:
     threshold = node["threshold"] if node["threshold"] < _INFINITE else math.inf
     missing = int(not node["default_left"])
-    own: dict[str, Any] = {}
     zero_is_missing = node["missing_type"] == "Zero"
     if node["missing_type"] == "None":  # it then reads NaN as 0
         missing = int(threshold < 0)
@@ -213,15 +216,15 @@ def _threshold(node: dict[str, Any], known: list[Any] | None) -> _Split:
         right = {code for code in range(len(known)) if code > threshold}
         if zero_is_missing:
             right = right | {0} if missing else right - {0}
-        return {"branches": sides_of(known, right), "missing": missing}, {}
+        return {"branches": sides_of(known, right), "missing": missing}
     split = {"threshold": threshold, "missing": missing}
     if zero_is_missing:
-        split["sentinel"], own["sentinel_range"] = 0.0, [-_ZERO, _ZERO]
+        split |= {"sentinel": 0.0, "sentinel_low": -_ZERO, "sentinel_high": _ZERO}
     if abs(threshold) < 1e-34:  # how it sets 0 apart from its neighbours
         split["resolution"] = 1e-34
     if threshold == -_ZERO:
-        own["forms"] = {"float64": {"bound": math.nextafter(threshold, -math.inf)}}
+        split["routes"] = {"float64": {"bound": math.nextafter(threshold, -math.inf)}}
     elif _EXACT_INTEGERS <= abs(threshold) < math.inf:
         rounded = float(float32_bounds(np.array([threshold]))[0][0])
-        own["forms"] = {"float64": {"bound": threshold}, "integer": {"bound": rounded}}
-    return split, own
+        split["routes"] = {"float64": {}, "integer": {"bound": rounded}}
+    return split

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._schema import spelled_as
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names
@@ -18,13 +19,6 @@ class UnreadableTreeError(ValueError):
 
 class MisreadTreeError(UnreadableTreeError):
     """The tree that was read sends some rows to other leaves than its model does."""
-
-
-def spelled_as(fitted: Sequence[str], given: list[str]) -> list[str]:
-    """Put back the spaces that LightGBM, and so its wrappers, store as underscores."""
-    spelled = {name.replace(" ", "_"): name for name in given}
-    spelled |= {name: name for name in given}
-    return [spelled.get(name, name) for name in fitted]
 
 
 def is_from(model: Any, library: str, *names: str) -> bool:

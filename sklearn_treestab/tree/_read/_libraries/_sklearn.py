@@ -27,8 +27,16 @@ from sklearn_treestab.tree._read._libraries._protocol import (
     Reader,
     UnreadableTreeError,
 )
+from sklearn_treestab.tree._recipe import Recipe
+from sklearn_treestab.tree._routes import PLAIN, Routes
+from sklearn_treestab.tree._schema import NUMBER, Column, Schema
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import default_names, plain
+from sklearn_treestab.utils._dataframes import (
+    as_category,
+    default_names,
+    is_missing,
+    plain,
+)
 
 #: The parameters of a tree that say which trees it could have grown.
 _SETTINGS = (
@@ -68,7 +76,7 @@ class DecisionTreeReader(Reader):
         return replace(
             nodes,
             probabilities=None if nodes.classes is None else outputs,
-            learner=_settings(model, nodes.feature_names),
+            recipe=Recipe(_settings(model, nodes.feature_names)),
             **_counts(model, nodes, outputs),
         )
 
@@ -79,7 +87,6 @@ class DecisionTreeReader(Reader):
         is_split = tree.children_left[order] >= 0
         feature = np.where(is_split, tree.feature[order], LEAF)
         names, named = input_names(model)
-        _refuse_categorical(model, feature[is_split])
         threshold = np.where(is_split, tree.threshold[order], np.nan)
         bound, resolution = float32_bounds(threshold)
         missing_left = tree.missing_go_to_left[order].astype(bool)
@@ -90,7 +97,7 @@ class DecisionTreeReader(Reader):
         value, classes = tree.value[order, 0], None
         if is_classifier(model):
             classes = model.classes_ if model.n_outputs_ == 1 else model.classes_[0]
-        return make_nodes(
+        nodes = make_nodes(
             parent=parent,
             feature=feature,
             threshold=threshold,
@@ -100,11 +107,11 @@ class DecisionTreeReader(Reader):
             value=value[:, 0] if classes is None else value.argmax(axis=1),
             weight=tree.weighted_n_node_samples[order],
             ids=order,
-            feature_names=names,
-            named=named,
+            schema=Schema(names, (NUMBER,) * len(names), named),
             classes=classes,
             features_with_missing=feature[is_split & learned],
         )
+        return _with_categories(nodes, model) if _native_categories(model) else nodes
 
     def leaf_list(self, model: Any) -> Array:
         left = model.tree_.children_left
@@ -132,7 +139,13 @@ class DecisionTreeReader(Reader):
 
 def _settings(model: Any, names: tuple[str, ...]) -> dict[str, Any]:
     """Return a tree's parameters as plain values."""
-    settings: dict[str, Any] = {"name": type(model).__name__}
+    stock = (
+        one for one in type(model).__mro__ if one.__module__.startswith("sklearn.")
+    )
+    settings: dict[str, Any] = {"name": next(stock).__name__}
+    if encoded := _native_categories(model):
+        settings["categorical_features"] = [names[feature] for feature in encoded]
+        settings["splits_by_sets"] = True
     for key in _SETTINGS:
         value = plain(getattr(model, key))
         if value is None or isinstance(value, (str, int, float)):
@@ -169,15 +182,50 @@ def _counts(model: Any, nodes: Nodes, outputs: Array) -> dict[str, Any]:
     return counts
 
 
-def _refuse_categorical(model: Any, used: Array) -> None:
-    is_categorical = getattr(model, "is_categorical_", None)
-    if is_categorical is not None and is_categorical[used].any():
-        raise UnreadableTreeError(
-            "model has native categorical splits, and scikit-learn does not publish "
-            "which categories go where. leaf_ids and the region and prediction "
-            "measures work; for rules and structure, encode the categories in a "
-            "pipeline with OneHotEncoder or OrdinalEncoder."
-        )
+def known_categories(categories: Array) -> tuple[Any, ...]:
+    """Return an encoder's categories of one column, as a tree stores them."""
+    return tuple(as_category(one) for one in categories if not is_missing(one))
+
+
+def _native_categories(model: Any) -> dict[int, Array]:
+    """Return the categories behind the codes of each column that is split by them."""
+    if getattr(model, "is_categorical_", None) is None:
+        return {}
+    features = np.flatnonzero(model.is_categorical_).tolist()
+    return dict(zip(features, model._categorical_encoder.categories_, strict=True))
+
+
+def _with_categories(nodes: Nodes, model: Any) -> Nodes:
+    """Read native categorical splits, by asking each where it sends every code."""
+    encoded, columns = _native_categories(model), list(nodes.schema.columns)
+    for feature, known in encoded.items():
+        columns[feature] = Column("category", categories=known_categories(known))
+    kind, (_, n_classes, n_outputs, n_categories), state = model.tree_.__reduce__()
+    branches, entries, routes = {}, {}, {}
+    for node in np.flatnonzero(np.isin(nodes.feature, list(encoded))).tolist():
+        known, missing = encoded[feature := nodes.feature[node]], nodes.missing[node]
+        three = state["nodes"][[nodes.ids[node], *nodes.ids[nodes.leaves[:2]]]]
+        three[0]["left_child"], three[0]["right_child"], three[0]["feature"] = 1, 2, 0
+        stump = kind(1, n_classes, n_outputs, n_categories[[feature]])
+        parts = {"node_count": 3, "nodes": three, "values": state["values"][:3]}
+        stump.__setstate__(state | parts)
+        taken = stump.apply(np.arange(len(known), dtype=np.float32)[:, None]) - 1
+        branches[node] = tuple(known_categories(known[taken == b]) for b in (0, 1))
+        entries[node] = {"threshold": np.nan, "bound": np.nan, "resolution": 0.0}
+        entries[node]["unseen"] = missing
+        for none in taken[[one is None for one in known]].tolist():  # it has a code
+            entries[node]["missing"] = none
+            route = nodes.route_at(node)._replace(bound=np.nan, missing=none, none=none)
+            routes[node] = Routes({PLAIN: route})
+    blank = {at for at, known in encoded.items() if any(map(is_missing, known))}
+    return replace(
+        nodes.with_entries(entries),
+        schema=replace(nodes.schema, columns=tuple(columns)),
+        branches=branches,
+        routes=routes,
+        ordered_branches=not branches,
+        features_with_missing=nodes.features_with_missing - encoded.keys() | blank,
+    )
 
 
 class _EnsembleReader(Reader):
@@ -214,7 +262,12 @@ class ForestReader(_EnsembleReader):
 
     def members(self, model: Any, X: Any) -> list[Member]:
         classes = getattr(model, "classes_", None)
-        return [Member(tree, classes=classes) for tree in model.estimators_]
+        trees = model.estimators_
+        if _native_categories(model):  # only the forest has the encoder
+            trees = list(map(copy.copy, trees))
+            for tree in trees:
+                tree._categorical_encoder = model._categorical_encoder
+        return [Member(tree, classes=classes) for tree in trees]
 
     def training_rows(self, model: Any) -> float:
         if not model.bootstrap:

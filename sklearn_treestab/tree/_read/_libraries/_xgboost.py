@@ -20,6 +20,7 @@ from sklearn_treestab.tree._read._libraries._protocol import (
     is_from,
     sides_of,
 )
+from sklearn_treestab.tree._schema import NUMBER, Column, Schema
 from sklearn_treestab.tree._serialize._nested import read_nested
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
@@ -92,10 +93,9 @@ class XGBoostReader(Reader):
             nodes = replace(
                 nodes,
                 value=nodes.value * factor,
-                named=named,
+                schema=_schema(nodes, named, categories),
                 sparse_missing=True,
                 ordered_branches=False,
-                exceptions=_exceptions(nodes, categories, marker),
             )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
@@ -139,22 +139,22 @@ def _nested(
             record["threshold"], record["bound"] = condition, bounds[node]
             record["resolution"] = resolutions[node]
             if not math.isnan(marker):
-                record["sentinel"] = marker
+                record["sentinel"] = marker  # it compares in float32
+                record["sentinel_low"], record["sentinel_high"] = float32_range(marker)
         stack += zip(children, record["children"], strict=True)
     return spec
 
 
-def _exceptions(
-    nodes: Nodes, categories: _Categories, marker: float
-) -> dict[int, dict[str, Any]]:
-    found: dict[int, dict[str, Any]] = {}
-    if math.isfinite(marker):  # it compares in float32
-        same = {"sentinel_range": list(float32_range(marker))}
-        found = dict.fromkeys(np.flatnonzero(nodes.sentinel == marker).tolist(), same)
-    for node in nodes.branches:
-        if categories(feature := int(nodes.feature[node])) is None:
-            found[node] = {"uncoded": [feature]}
-    return found
+def _schema(nodes: Nodes, named: bool, categories: _Categories) -> Schema:
+    """Describe the columns that one tree splits on."""
+    columns = list(nodes.schema.columns)
+    for node in nodes.splits.tolist():
+        columns[feature := int(nodes.feature[node])] = NUMBER
+        if node in nodes.branches:
+            known = categories(feature)
+            rivals = (feature,) if known is None else ()
+            columns[feature] = Column("category", None, tuple(known or ()), rivals)
+    return Schema(nodes.feature_names, tuple(columns), named)
 
 
 def _categories(forest: dict[str, Any], X: Any, feature: int) -> list[Any] | None:

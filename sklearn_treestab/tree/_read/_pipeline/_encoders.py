@@ -12,11 +12,11 @@ from scipy import sparse
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 
-from sklearn_treestab.tree._exceptions import Form
-from sklearn_treestab.tree._nodes import NO_ROUTE, float32_range
+from sklearn_treestab.tree._nodes import float32_range
 from sklearn_treestab.tree._read._libraries._sklearn import input_names
 from sklearn_treestab.tree._read._pipeline._monotone import plain_copy
 from sklearn_treestab.tree._read._pipeline._rewrite import Mark, Split, untraceable
+from sklearn_treestab.tree._routes import BLEND, NO_ROUTE, Form
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_category, is_missing, plain
 
@@ -54,6 +54,8 @@ def through_encoder(name: str, step: Any, splits: list[Split]) -> None:
                     not isinstance(category, str) and is_missing(category)
                 ):
                     missing[category is None] = branch
+                elif branch == BLEND:  # the learner has never had this category
+                    unseen = BLEND
                 elif branch != NO_ROUTE:
                     branches[branch].append(category)
             if len(set(missing.values())) > 1:
@@ -122,6 +124,15 @@ def keeps_types(imputer: Any) -> bool:
     return is_indicator or strategy in ("most_frequent", "constant")
 
 
+def filled_columns(step: Any) -> list[int]:
+    """List the inputs that an imputer hands on. Its indicators come after them."""
+    indicator = step if isinstance(step, MissingIndicator) else step.indicator_
+    outputs = step.get_feature_names_out()
+    count = len(outputs) - (0 if indicator is None else len(indicator.features_))
+    positions = {column: place for place, column in enumerate(input_names(step)[0])}
+    return [positions[column] for column in outputs[:count]]
+
+
 def through_imputer(name: str, step: Any, splits: list[Split], form: Form) -> None:
     """Send missing values where their replacement goes.
 
@@ -129,10 +140,7 @@ def through_imputer(name: str, step: Any, splits: list[Split], form: Form) -> No
     """
     indicator = step if isinstance(step, MissingIndicator) else step.indicator_
     flagged = [] if indicator is None else indicator.features_.tolist()
-    outputs = step.get_feature_names_out()
-    positions = {column: place for place, column in enumerate(input_names(step)[0])}
-    kept = [positions[column] for column in outputs[: len(outputs) - len(flagged)]]
-
+    kept = filled_columns(step)
     for split in splits:
         filled = NO_ROUTE
         if split.column >= len(kept):

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn import config_context, preprocessing
 
-from sklearn_treestab.tree._exceptions import PLAIN, Form
 from sklearn_treestab.tree._nodes import float32_bounds
 from sklearn_treestab.tree._read._pipeline._rewrite import Mark, Split, untraceable
+from sklearn_treestab.tree._routes import PLAIN, Form
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._decimals import roundings
 
 #: Maps values, each with the index of its column, to the step's outputs.
 Forward: TypeAlias = Callable[[Array, Array], Array]
@@ -217,8 +218,8 @@ def _moved(mark: Mark, below: float, high: float) -> Mark:
         return mark._replace(low=math.inf, high=-math.inf)
     if not high - low <= _ONE_NUMBER * max(min(abs(low), abs(high)), 1.0):
         return Mark(math.nan, low, high, mark.branch)
-    rounded = (0.0, *(float(f"{(low + high) / 2:.{digits}e}") for digits in range(17)))
-    return Mark(next(x for x in rounded if low <= x <= high), low, high, mark.branch)
+    short = next(x for x in roundings((low + high) / 2) if low <= x <= high)
+    return Mark(short, low, high, mark.branch)
 
 
 def _blur(split: Split) -> float:

@@ -9,9 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sklearn_treestab.tree._exceptions import PLAIN, WIDENED, Form, in_form
-from sklearn_treestab.tree._nodes import NO_ROUTE, Branches, Nodes
+from sklearn_treestab.tree._nodes import Branches, Nodes
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._routes import (
+    AS_MISSING,
+    NO_ROUTE,
+    PLAIN,
+    WIDENED,
+    Form,
+    Route,
+    Routes,
+)
+from sklearn_treestab.tree._schema import Schema
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import as_category, is_missing
 
@@ -27,6 +36,9 @@ class Mark(NamedTuple):
     branch: int
     #: Whether it is what a sparse matrix leaves out, and so not a stored 0.
     is_absence: bool = False
+
+
+_NO_MARK = Mark(math.nan, math.nan, math.nan, AS_MISSING)
 
 
 @dataclass
@@ -147,28 +159,28 @@ def untraceable(name: str, step: Any, cause: str = "") -> UnreadableTreeError:
 
 def split_at(nodes: Nodes, node: int, form: Form) -> Split:
     """Copy out one split, as it reads rows of one form."""
-    own = in_form(nodes.exceptions[node], form) if node in nodes.exceptions else {}
-    missing, feature = int(nodes.missing[node]), int(nodes.feature[node])
-    marks = []
-    if nodes.sparse_missing and form.is_sparse and "sentinel" not in own:
-        marks.append(Mark(0.0, 0.0, 0.0, missing, is_absence=True))
-    if not is_missing(value := own.get("sentinel", float(nodes.sentinel[node]))):
-        low, high = own.get("sentinel_range") or (value, value)
-        branch = own.get("sentinel_branch")
-        marks.append(Mark(value, low, high, missing if branch is None else branch))
+    routes, feature = nodes.routes_at(node), int(nodes.feature[node])
+    own, marks = routes.of(form), []
+    # A sentinel that depends on the form already stands for what is left out.
+    has_one = len({str(one.sentinel) for one in routes.table.values()}) == 1
+    if nodes.sparse_missing and form.is_sparse and has_one:
+        marks.append(Mark(0.0, 0.0, 0.0, own.missing, is_absence=True))
+    if not math.isnan(own.sentinel):
+        branch = own.missing if own.marked == AS_MISSING else own.marked
+        marks.append(Mark(own.sentinel, own.sentinel_low, own.sentinel_high, branch))
     return Split(
         column=feature,
         threshold=float(nodes.threshold[node]),
-        bound=own.get("bound", float(nodes.bound[node])),
+        bound=own.bound,
         resolution=float(nodes.resolution[node]),
         branches=nodes.branches.get(node),
-        missing=own.get("nan", missing),
-        none=own.get("none", missing),
-        unseen=int(nodes.unseen[node]),
+        missing=own.nan,
+        none=own.none,
+        unseen=nodes.branch_at("unseen", node),
         marks=marks,
-        floor=-math.inf if own.get("floor") is None else own["floor"],
+        floor=own.floor,
         has_missing=feature in nodes.features_with_missing,
-        expects_none=own.get("usual") == "none",
+        expects_none=own.missing != own.nan,
     )
 
 
@@ -176,103 +188,71 @@ def with_splits(
     nodes: Nodes,
     splits: list[Split],
     variants: Mapping[Form, Mapping[int, Split | str]],
-    names: tuple[str, ...],
-    named: bool,
+    schema: Schema,
 ) -> Nodes:
-    """Return the same tree with rewritten splits, on the columns ``names``.
+    """Return the same tree with rewritten splits, on the columns of ``schema``.
 
     ``variants`` holds some of the splits again, by position, for other forms of rows,
     or else why they cannot be traced for that form.
     """
-
-    def gather(name: str, values: Any = None) -> Array:
-        array = np.array(getattr(nodes, name))
-        array[nodes.splits] = values or [getattr(split, name) for split in splits]
-        return array
-
     placed = dict(zip(nodes.splits.tolist(), splits, strict=True))
-    exceptions = {
-        at: _exceptions(
-            split, {f: v[at] for f, v in variants.items() if at in v}, len(names)
-        )
-        for at, split in placed.items()
-    }
-    same = ("threshold", "bound", "resolution", "unseen")
-    arrays: dict[str, Any] = {name: gather(name) for name in same}
+    entries, routes = {}, {}
+    for at, split in placed.items():
+        plain = _route(split)
+        entries[at] = plain._asdict() | {"feature": split.column}
+        for name in ("threshold", "resolution", "unseen"):
+            entries[at][name] = getattr(split, name)
+        others = {form: one[at] for form, one in variants.items() if at in one}
+        table = {PLAIN: plain} | _other_routes(split, plain, others)
+        if len(table) > 1 or plain.nan != plain.none:
+            pool = () if split.pool is None else tuple(np.unique(split.pool).tolist())
+            pool = pool if len(pool) < len(schema.names) else ()
+            routes[at] = Routes(table, pool, split.keeps_type, split.is_apart)
     encoded = any(split.was_encoded for split in splits)
     return replace(
-        nodes,
-        feature=gather("feature", [split.column for split in splits]),
-        missing=gather("missing", [_usual_branch(split) for split in splits]),
-        sentinel=gather(
-            "sentinel", [s.marks[0].value if s.marks else np.nan for s in splits]
-        ),
+        nodes.with_entries(entries),
+        schema=schema,
+        routes=routes,
         branches={at: s.branches for at, s in placed.items() if s.branches is not None},
-        exceptions={at: own for at, own in exceptions.items() if own},
-        feature_names=names,
-        named=named,
-        complete=True,
         features_with_missing=frozenset(s.column for s in splits if s.has_missing),
         ordered_branches=nodes.ordered_branches and not encoded,
-        **arrays,
     )
 
 
-def _usual_branch(split: Split) -> int:
-    return split.none if split.expects_none else split.missing
+def _route(split: Split) -> Route:
+    """Return all of a split that can differ between forms of rows."""
+    mark = split.marks[0] if split.marks else _NO_MARK
+    is_as_missing = mark.branch == split.missing == split.none
+    return Route(
+        split.bound,
+        *(mark.value, mark.low, mark.high),
+        split.floor,
+        marked=AS_MISSING if is_as_missing else mark.branch,
+        missing=split.none if split.expects_none else split.missing,
+        nan=split.missing,
+        none=split.none,
+    )
 
 
-def _routing(split: Split) -> dict[str, Any]:
-    """Return all that can differ between forms of rows, with None for the default."""
-    mark = split.marks[0] if split.marks else None
-    return {
-        "bound": None if split.branches is not None else split.bound,
-        "nan": split.missing,
-        "none": split.none,
-        "sentinel": mark and mark.value,
-        "sentinel_branch": mark and mark.branch,
-        "sentinel_range": [mark.low, mark.high]
-        if mark and mark.low < mark.high
-        else None,
-        "floor": split.floor if split.floor > -math.inf else None,
-    }
-
-
-def _exceptions(
-    split: Split, variants: Mapping[Form, Split | str], width: int
-) -> dict[str, Any]:
-    """Write down what a tree's arrays cannot hold of a split."""
-    plain = _routing(split)
-    forms: dict[str, dict[str, Any]] = {}
+def _other_routes(
+    split: Split, plain: Route, variants: Mapping[Form, Split | str]
+) -> dict[Form, Route]:
+    """Return the routes of the ``variants`` of a split that differ from ``plain``."""
+    table = {}
     for form, variant in variants.items():
-        changes: dict[str, Any] = {"refused": variant}
         if isinstance(variant, Split) and variant.unseen != split.unseen:
-            changes = {"refused": "An indicator of missing values is read otherwise."}
-        elif isinstance(variant, Split):
-            changes = {k: v for k, v in _routing(variant).items() if v != plain[k]}
-            if form.is_single and _same_in_float32(variant.bound, split.bound):
-                changes.pop("bound", None)
-        if changes:
-            forms[form.key] = changes
-    varying = {key for changes in forms.values() for key in changes} - {"refused"}
-
-    own = {
-        key: plain[key] for key in ("sentinel_range", "floor") if plain[key] is not None
-    }
-    if split.missing != split.none or varying & {"nan", "none"}:
-        usual = "none" if split.expects_none else "nan"
-        own |= {"nan": split.missing, "none": split.none, "usual": usual}
-    if split.marks and ("nan" in own or split.marks[0].branch != split.missing):
-        own["sentinel_branch"] = split.marks[0].branch
-    if forms:
-        if WIDENED in variants:  # its presence says that the form can occur
-            forms.setdefault(WIDENED.key, {})
-        own["forms"] = {PLAIN.key: {key: plain[key] for key in sorted(varying)}} | forms
-        if split.pool is not None and len(columns := np.unique(split.pool)) < width:
-            own["columns"] = columns.tolist()
-        flags = {"keeps_type": split.keeps_type, "apart": split.is_apart}
-        own |= {key: True for key in flags if flags[key]}
-    return own
+            variant = "An indicator of missing values is read otherwise."
+        if isinstance(variant, str):
+            table[form] = plain._replace(refused=variant)
+            continue
+        route = _route(variant)
+        if form.is_single and _same_in_float32(variant.bound, split.bound):
+            route = route._replace(bound=plain.bound)
+        if route.differences(plain):
+            table[form] = route
+    if table and WIDENED in variants:  # its presence says that the form can occur
+        table.setdefault(WIDENED, plain)
+    return table
 
 
 def _same_in_float32(one: float, other: float) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,6 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from sklearn_treestab.tree._exceptions import OTHER_FORMS, PLAIN, WIDENED, Form
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._libraries._sklearn import input_names
@@ -39,6 +37,8 @@ from sklearn_treestab.tree._read._pipeline._rewrite import (
     with_splits,
 )
 from sklearn_treestab.tree._read._wrappers import Steps, active_steps
+from sklearn_treestab.tree._routes import OTHER_FORMS, PLAIN, WIDENED, Form, Routes
+from sklearn_treestab.tree._schema import IGNORED, Schema
 from sklearn_treestab.utils import Array
 
 
@@ -59,8 +59,8 @@ def trace_back(
     variants: dict[Form, dict[int, Split | str]] = {}
     sparse_missing = nodes.sparse_missing
     for form in forms:
-        if form.dtype == "integer" and not nodes.exceptions:
-            continue  # only a booster's own exceptions tell integers from floats
+        if form.dtype == "integer" and not nodes.routes:
+            continue  # only a booster's own routes tell integers from floats
         if form == WIDENED and not widening:
             continue
         places = widening if form == WIDENED else numeric
@@ -72,10 +72,9 @@ def trace_back(
             variants[form] = dict.fromkeys(places, str(error))
         except _NeedsDenseRows:
             continue
-    names = _input_names(steps) if steps else (nodes.feature_names, nodes.named)
-    traced = with_splits(nodes, splits, variants, *names)
-    traced = replace(traced, sparse_missing=sparse_missing)
-    return with_constraints(traced, nodes, lambda column: source_of(column, steps))
+    schema = Schema.of(*_input_names(steps)) if steps else nodes.schema
+    traced = with_splits(nodes, splits, variants, schema)
+    return replace(traced, sparse_missing=sparse_missing)
 
 
 def _traced(
@@ -112,50 +111,23 @@ def trail_of(nodes: Nodes, node: int, steps: Steps) -> list[tuple[str, Any]]:
 def in_ensemble_columns(nodes: Nodes, ensemble: Any, columns: Array | None) -> Nodes:
     """Give a member's splits the columns and the names of its ensemble."""
     names, named = input_names(ensemble)
-    places = np.arange(len(names)) if columns is None else columns
-    moved = replace(
-        nodes,
-        feature=np.where(nodes.feature == LEAF, LEAF, places[nodes.feature]),
-        feature_names=names,
-        named=named,
-        features_with_missing=frozenset(map(places.item, nodes.features_with_missing)),
+    if columns is None:
+        return nodes.renamed(names, named)
+    known = dict(zip(columns.tolist(), nodes.schema.columns, strict=True))
+    kinds = tuple(known.get(place, IGNORED) for place in range(len(names)))
+    return replace(
+        nodes.renamed([names[place] for place in columns]),
+        schema=Schema(names, kinds, named),
+        feature=np.where(nodes.feature == LEAF, LEAF, columns[nodes.feature]),
+        features_with_missing=frozenset(map(columns.item, nodes.features_with_missing)),
+        routes={at: _in_one_array(own) for at, own in nodes.routes.items()},
     )
-    if columns is not None:
-        stacked = {at: _in_one_array(own) for at, own in nodes.exceptions.items()}
-        moved = replace(moved, exceptions=stacked)
-    return with_constraints(moved, nodes, places.item)
 
 
-def _in_one_array(own: Mapping[str, Any]) -> dict[str, Any]:
+def _in_one_array(routes: Routes) -> Routes:
     """Let all columns decide the form: bagging hands its members parts of one array."""
-    kept = {key: own[key] for key in own if key not in ("columns", "apart")}
-    if "forms" in own:
-        forms = {key: one for key, one in own["forms"].items() if key != WIDENED.key}
-        kept |= {"keeps_type": True, "forms": forms}
-    return kept
-
-
-def with_constraints(
-    nodes: Nodes, before: Nodes, source: Callable[[int], int | None] = int
-) -> Nodes:
-    """Name monotonic constraints by the ``source`` of each column of ``before``."""
-    if not (signs := before.learner.get("monotonic_cst")):
-        return nodes
-    moved = {source(before.feature_names.index(name)): signs[name] for name in signs}
-    named = {
-        nodes.feature_names[at]: one for at, one in moved.items() if at is not None
-    }
-    return replace(nodes, learner={**nodes.learner, "monotonic_cst": named})
-
-
-def source_of(column: int, steps: Steps) -> int | None:
-    """Return the input column that an output rises with, if there is one."""
-    probe = Split(column)
-    try:
-        _through_all(steps, [probe], PLAIN)
-    except UnreadableTreeError:
-        return None
-    return probe.column if probe.branches is None and not probe.is_flag else None
+    table = {form: one for form, one in routes.table.items() if form != WIDENED}
+    return Routes(table, keeps_type=True, knows_times=routes.knows_times)
 
 
 def _through_all(steps: Steps, splits: list[Split], form: Form) -> None:
@@ -169,7 +141,7 @@ def _through_all(steps: Steps, splits: list[Split], form: Form) -> None:
 
 def _through(name: str, step: Any, splits: list[Split], form: Form) -> None:
     """Rewrite splits on a step's outputs as splits on its input, which has ``form``."""
-    if not splits or _does_nothing(step):
+    if not splits or does_nothing(step):
         return
     if not isinstance(step, (FrozenEstimator, Pipeline)):
         for split in splits:
@@ -179,10 +151,8 @@ def _through(name: str, step: Any, splits: list[Split], form: Form) -> None:
     elif isinstance(step, Pipeline):
         inner = tuple((f"{name}__{key}", one) for key, one in active_steps(step.steps))
         _through_all(inner, splits, form)
-    elif isinstance(step, ColumnTransformer):
-        _through_parts(name, step, _column_parts(step), splits, form)
-    elif isinstance(step, FeatureUnion):
-        _through_parts(name, step, _union_parts(name, step), splits, form)
+    elif isinstance(step, (ColumnTransformer, FeatureUnion)):
+        _through_parts(name, step, parts_of(name, step), splits, form)
     elif isinstance(step, SelectorMixin):
         _renumber(splits, step.get_support(indices=True))
         for split in splits:
@@ -197,7 +167,7 @@ def _through(name: str, step: Any, splits: list[Split], form: Form) -> None:
         raise untraceable(name, step)
 
 
-def _does_nothing(step: Any) -> bool:
+def does_nothing(step: Any) -> bool:
     is_function = type(step) is FunctionTransformer
     return isinstance(step, str) or (is_function and step.func is None)
 
@@ -213,7 +183,7 @@ def _form_after(steps: Steps, form: Form) -> Form:
             form = _form_of_stack(step, form)
         elif isinstance(step, SelectorMixin):
             form = form.pooled()
-        elif not _does_nothing(step):
+        elif not does_nothing(step):
             form = _form_of_output(step, form)
     return form
 
@@ -310,21 +280,24 @@ def _times(factor: float) -> Any:
     return lambda x, _: x * factor
 
 
-def _column_parts(step: ColumnTransformer) -> list[_Part]:
+def parts_of(name: str, step: ColumnTransformer | FeatureUnion) -> list[_Part]:
+    """List the transformers that a fitted step sets side by side."""
+    if isinstance(step, FeatureUnion):
+        return _union_parts(name, step)
     names = list(input_names(step)[0])
     unused = np.ones(len(names), dtype=bool)
     parts = []
     for part, transformer, key in step.transformers_:
         # The remainder comes last. Reading its own list of columns can warn.
         is_rest = part == "remainder"
-        inputs = np.flatnonzero(unused) if is_rest else _positions(key, names)
+        inputs = np.flatnonzero(unused) if is_rest else positions_of(key, names)
         unused[inputs] = False
         outputs = step.output_indices_[part]
         parts.append((part, transformer, inputs, range(outputs.start, outputs.stop)))
     return parts
 
 
-def _positions(key: Any, names: list[str]) -> Array:
+def positions_of(key: Any, names: list[str]) -> Array:
     """Resolve any of the ways in which a ColumnTransformer selects columns."""
     if isinstance(key, slice):
         if isinstance(key.start, str) or isinstance(key.stop, str):
