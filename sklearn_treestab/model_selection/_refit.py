@@ -17,15 +17,17 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from sklearn_treestab.learners._blend._members import is_blend
 from sklearn_treestab.learners._refitting import _at_best_round, rebuild, weight_keyword
-from sklearn_treestab.metrics._contingency import majority
-from sklearn_treestab.model_selection._split import can_stratify, stratified_draws
+from sklearn_treestab.model_selection._split import (
+    can_stratify,
+    stratified_draws,
+    units_of,
+)
 from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import plain
+from sklearn_treestab.utils._dataframes import plain, take_rows
 from sklearn_treestab.utils._estimators import fit_clone
-from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._validation import n_rows
 
 #: Parameters that count rows when they are integers, with their least values.
@@ -247,12 +249,12 @@ def bootstrap_clones(
     clones = list(known) if known_key == key else []
     # Trees choose between near-tied splits by the sizes of the classes, so letting
     # those sizes drift would show instability that stratified folds do not have.
-    strata = np.zeros(len(usable), dtype=np.uint8)
-    if can_stratify(template, y):
-        strata = encode(check_ids(y, "y")[usable])[1]
-    if groups is not None:
-        units = encode(check_ids(groups, "groups")[usable])[1]
-        strata = majority(units, strata, None)
+    units, strata = units_of(
+        usable,
+        take_rows(y, usable),
+        take_rows(groups, usable),
+        can_stratify(template, y),
+    )
     draws, left_out = stratified_draws(strata, np.random.RandomState(seed)), []
     for index in range(count):
         drawn = next(draws)

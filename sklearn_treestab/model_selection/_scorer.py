@@ -284,8 +284,10 @@ def make_stability_scorer(
     bootstraps of that fold (stratified for a classifier), with integer row counts
     such as ``min_samples_leaf`` scaled to the fold, and compares the model with each
     clone on the fold's rows: by predictions, only on those that the clone left out.
-    Given a :class:`ReplicatedEstimator`, it fits nothing and compares the replicas.
-    That ranks candidates more truly, above all on small or noisy data.
+    A fitted search stands for its winner, and a booster that stopped early for as many
+    rounds as it kept. Given a :class:`ReplicatedEstimator`, it fits nothing and
+    compares the replicas. That ranks candidates more truly, above all on small or noisy
+    data, and with CTREE and other learners whose size follows the row count.
 
     A model that never splits, or is constant in what the measure reads, scores below
     every other: 0, or -1e6 under a distance. A similarity below 0, which is worse than
@@ -315,7 +317,10 @@ def make_stability_scorer(
     scorer : callable
         Called as ``scorer(estimator, X, y, sample_weight=None)``. Weights weigh the
         measure, and the clones' fits where the estimator takes them. With metadata
-        routing it also gets ``groups``, and then draws whole groups.
+        routing it also gets ``groups``, and then draws whole groups. Without routing,
+        ``cross_validate`` and a pipeline's ``step__sample_weight`` give a scorer no
+        weights, so a weighted model meets unweighted clones and looks less stable.
+        Replicas always have the model's weights.
 
     Examples
     --------
@@ -390,16 +395,15 @@ def check_one_scoring(scoring: Any) -> None:
 
 
 def _is_loss(scoring: Any) -> bool:
-    """Say whether a scorer is known to be a negated error without a bound."""
-    if isinstance(scoring, str):
-        bounded = scoring == "neg_brier_score"
-        return not bounded and (scoring.startswith("neg_") or "likelihood" in scoring)
-    return "greater_is_better=False" in repr(scoring)
+    """Say whether a scorer is named as a negated error without a bound."""
+    if not isinstance(scoring, str) or scoring == "neg_brier_score":
+        return False
+    return scoring.startswith("neg_") or "likelihood" in scoring
 
 
 def make_tradeoff_scorer(
     scoring: Any = None,
-    measure: str = "adjusted_region",
+    measure: str | None = None,
     *,
     weight: float = 0.5,
     n_resamples: int = 4,
@@ -416,7 +420,7 @@ def make_tradeoff_scorer(
     ----------
     scoring : str or callable, default=None
         The performance score. None means the estimator's own ``score``.
-    measure : str, default="adjusted_region"
+    measure : str, default=None
         As in :func:`make_stability_scorer`.
     weight : float, default=0.5
         The share of stability, from 0 to 1.
@@ -451,7 +455,7 @@ def make_tradeoff_scorer(
     stability = StabilityScorer(measure, n_resamples, random_state, measure_params)
     for part, unbounded in [
         (f"scoring={scoring!r}", _is_loss(scoring)),
-        (f"measure={measure!r}", not get_measure(measure).bounded),
+        (f"measure={measure!r}", measure and not get_measure(measure).bounded),
     ]:
         if unbounded:
             warnings.warn(f"{part} is unbounded, {_ADVICE}", UserWarning, stacklevel=2)

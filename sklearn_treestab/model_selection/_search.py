@@ -114,9 +114,10 @@ def make_stability_search(
         measure = default_measure(candidates).name
     for traits in candidates:
         check_applies([get_measure(measure)], traits, has_y=True)
-    if not routing_enabled() and get_routing_for_object(cv).consumes(
-        "split", ["groups"]
-    ):
+    stability = make_stability_scorer(measure, measure_params=measure_params)
+    if routing_enabled():
+        stability.set_score_request(sample_weight=True)
+    elif get_routing_for_object(cv).consumes("split", ["groups"]):
         warnings.warn(
             "cv splits by groups, but only metadata routing hands the groups to the "
             "replicas. Without it, models that learn the groups by heart look stable. "
@@ -136,10 +137,7 @@ def make_stability_search(
             random_state=fixed_seed(random_state),
         ),
         nested[0] if isinstance(param_grid, Mapping) else nested,
-        scoring={
-            name: scoring,
-            "stability": make_stability_scorer(measure, measure_params=measure_params),
-        },
+        scoring={name: scoring, "stability": stability},
         refit=MostStableWithin(name, n_se=n_se, tolerance=tolerance, measure=measure),
         cv=cv,
         n_jobs=n_jobs,

@@ -29,7 +29,8 @@ class MostStableWithin(str):
     Candidates qualify if their mean performance is within ``n_se`` standard errors of
     the best one's. Ties in stability go to the better performance, then to the first.
     A candidate that never splits or predicts a constant is never picked, and does not
-    count as the best. :meth:`summary` says whether the pick is within noise of others.
+    count as the best, even if it is so in only some folds; if all candidates always
+    are, that is an error. :meth:`summary` says whether the pick is within noise.
 
     The rule is also a string equal to ``performance``, because a search looks its
     ``refit`` up among its scorers; so ``search.score`` gives the performance, and
@@ -67,7 +68,7 @@ class MostStableWithin(str):
     stability: str
     n_se: float
     tolerance: float | None
-    measure: str | None = None
+    measure: str | None
 
     def __new__(
         cls,

@@ -41,30 +41,35 @@ def stratified_draws(
         yield by_stratum[starts + generator.randint(sizes)]
 
 
-class _UnitSplitter(BaseCrossValidator):
-    """Draws *units*: groups where there are any, and otherwise single rows."""
+def units_of(X: Any, y: Any, groups: Any, stratify: bool) -> tuple[Array, Array]:
+    """Return each row's unit, and each unit's stratum: its commonest class.
 
+    The *units* that are drawn are groups where there are any, and otherwise rows.
+    """
+    count = require_rows(X)
+    units = np.arange(count)
+    if groups is not None:
+        require_length(groups, count, "groups")
+        units = encode(check_ids(groups, "groups"))[1]
+    if not stratify:
+        return units, np.zeros(int(units.max()) + 1, dtype=np.uint8)
+    if y is None:
+        raise ValueError("stratify=True needs y. Pass the class labels.")
+    require_length(y, count, "y")
+    labels = encode(check_ids(y, "y"))[1]
+    return units, labels if groups is None else majority(units, labels, None)
+
+
+class _UnitSplitter(BaseCrossValidator):
     __metadata_request__split: ClassVar = {"groups": True}
     stratify: bool
 
     def _units(self, X: Any, y: Any, groups: Any) -> tuple[Array, Array]:
-        """Return each row's unit, and each unit's stratum: its commonest class."""
-        count = require_rows(X)
-        units = np.arange(count)
-        if groups is not None:
-            require_length(groups, count, "groups")
-            units = encode(check_ids(groups, "groups"))[1]
-        n_units = int(units.max()) + 1
-        if n_units < 2:
+        units, strata = units_of(X, y, groups, self.stratify)
+        if len(strata) < 2:
             what = "X has n_samples=1" if groups is None else "groups has one group"
             raise ValueError(f"{what}, which cannot be split. Pass two or more.")
-        if not self.stratify:
-            return units, np.zeros(n_units, dtype=np.uint8)
-        if y is None:
-            raise ValueError("stratify=True needs y. Pass the class labels.")
-        require_length(y, count, "y")
-        labels = encode(check_ids(y, "y"))[1]
-        return units, labels if groups is None else majority(units, labels, None)
+        return units, strata
 
 
 class Bootstrap(_UnitSplitter):
@@ -205,9 +210,8 @@ def count_repeats(cv: Any, n_repeats: int | None) -> int:
 
 
 def describe_splitter(cv: Any) -> str:
-    """Name a splitter that ``check_cv`` returned, with its settings."""
+    """Name a splitter, with its settings."""
     if isinstance(cv, RepeatedHalves):
         strata = ", stratified by class" if cv.stratify else ""
         return f"{HALVES} of four fifths of the rows{strata}, seed {cv.random_state}"
-    text = " ".join(repr(cv).split())
-    return "a given list of splits" if text.startswith("_CVIterableWrapper") else text
+    return " ".join(repr(cv).split())

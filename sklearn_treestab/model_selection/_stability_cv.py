@@ -120,6 +120,13 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
     overlap_ : float
         The mean share of training rows that paired models have in common.
 
+    Notes
+    -----
+    Row counts are also scaled inside pipelines and search grids, as are LightGBM's
+    ``min_child_samples`` and a booster's ``min_child_weight`` above 1. A booster stops
+    early on the ``eval_set`` that is passed to ``fit``; without one, the clones of a
+    fitted booster run for the rounds that it kept.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -258,7 +265,8 @@ class StabilityCV(MetaEstimatorMixin, BaseEstimator):
             ``curve`` is the :func:`perturbation_curve` of ``estimators_[index]``, the
             resampled model whose regions are of median size.
             ``region_compatibility`` and ``equivalent_ratio`` are dicts with the keys
-            ``"min"``, ``"mean"`` and ``"max"``, over the pairs of models.
+            ``"min"``, ``"mean"`` and ``"max"``, over the pairs of models. A ratio of
+            0.04 means that 8% of the rows trade places, and 0.5 is a full shuffle.
         """
         check_is_fitted(self)
         return perturbation(self._run)
@@ -445,12 +453,8 @@ def holmes_row(run: Run) -> dict[str, float]:
             ("to_full", run.to_full(name), run.alive),
             ("between", run.pair_values(name), run.pairs[:, 0]),
         ]:
-            means = scale * _group_means(values, data.repetition[splits])
+            codes = encode(data.repetition[splits])[1]
+            means = scale * np.bincount(codes, values) / np.bincount(codes)
             row[f"{prefix}_{suffix}"] = float(means.mean())
             row[f"{prefix}_{suffix}_sd"] = float(means.std(ddof=1))
     return row
-
-
-def _group_means(values: Array, groups: Array) -> Array:
-    codes = encode(groups)[1]
-    return np.bincount(codes, values) / np.bincount(codes)

@@ -433,10 +433,6 @@ def _perturbation(run: Run) -> Bunch:
 
 def perturbation_sentence(ratios: dict[str, float]) -> str:
     """Put equivalent ratios in plain words."""
-
-    def percent(ratio: float) -> str:
-        return "under 1%" if 0 < ratio < 0.005 else f"{ratio:.0%}"
-
     text = (
         f"These trees differ as much as swapping {percent(ratios['mean'])} of row "
         f"pairs between leaves would ({percent(ratios['min'])} for the closest two, "

@@ -6,7 +6,7 @@ import time
 import traceback
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -224,6 +224,7 @@ def plan_run(
     if scoring is not False:
         scorer = check_scoring(estimator, scoring, allow_none=True, raise_exc=raises)
     n_repeats = count_repeats(cv, n_repeats)
+    is_list = isinstance(cv, Iterable)
     cv = check_cv(cv, rows["y"], classifier=is_classifier(estimator))
     params, split_params, score_params = _route(estimator, cv, scorer, params, groups)
     data = shared or Data(
@@ -239,7 +240,7 @@ def plan_run(
             n_repeats,
         ),
         n_repeats=n_repeats,
-        splitter=describe_splitter(cv),
+        splitter="a given list of splits" if is_list else describe_splitter(cv),
     )
     traits = replace(
         traits_of(estimator, fitted=False, name="estimator"),

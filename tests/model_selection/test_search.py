@@ -18,6 +18,7 @@ from sklearn_treestab import (
     make_stability_scorer,
     make_stability_search,
 )
+from sklearn_treestab.model_selection import make_tradeoff_scorer
 from tests.model_selection.common import Spy, X, Y, tree
 
 FOREST = RandomForestClassifier(3, random_state=0)
@@ -65,6 +66,8 @@ def test_the_default_measure_applies_to_the_model(model, y, measure):
         for name in (None, measure)
     )
     assert np.array_equal(default, named)
+    blend = make_tradeoff_scorer(lambda *_: 0, weight=1)
+    assert np.array_equal(cross_val_score(model, X, y, scoring=blend, cv=2), named)
     search = make_stability_search(model, [{}], n_replicas=2, cv=2).fit(X, y)
     assert search.refit.measure == measure
 
@@ -119,6 +122,20 @@ def test_routing_gives_clones_and_replicas_whole_groups(bare, fits):
     times = [np.bincount(fit["X"][:, 4].astype(int), minlength=150) for fit in fits]
     assert max(map(max, times)) > 1
     assert all((one == one[groups]).all() for one in times)
+
+
+def test_routed_weights_reach_the_stability_scorer():
+    weights, (train, test) = np.arange(150) % 4, (np.arange(150)[k::2] for k in (0, 1))
+    with config_context(enable_metadata_routing=True):
+        model = tree(max_depth=3).set_fit_request(sample_weight=True)
+        model.set_score_request(sample_weight=True)
+        search = make_stability_search(model, {}, cv=[(train, test)], tolerance=0)
+        search.fit(X, Y, sample_weight=weights)
+    fitted = ReplicatedEstimator(model).fit(
+        X[train], Y[train], sample_weight=weights[train]
+    )
+    score = make_stability_scorer()(fitted, X[test], sample_weight=weights[test])
+    assert search.cv_results_["mean_test_stability"] == pytest.approx([score])
 
 
 def test_groups_without_routing_get_a_warning():
