@@ -16,7 +16,7 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 }
 EXAMPLES = {
-    "quickstart": "PICKED BY THE STABILITY RULE",
+    "quickstart": "Report this figure",
     "retraining": "grown",
     "mixed_columns": "plan = basic then leaves",
     "two_versions": "edit distance",
@@ -42,7 +42,9 @@ def test_sessions_in_pages(page):
 )
 def test_examples(path, capsys):
     runpy.run_path(str(path))
-    assert EXAMPLES[path.stem] in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert EXAMPLES[path.stem] in printed
+    assert path.stem != "quickstart" or len(printed.splitlines()) <= 24
     assert path.name in PAGES["examples.md"]
 
 
@@ -55,6 +57,6 @@ def test_the_readme_program(capsys):
 
 
 def test_every_measure_and_public_name_is_in_the_docs():
-    manual = PAGES["guide.md"] + PAGES["structure.md"]
+    manual = PAGES["measures.md"]
     assert [name for name in get_measure_names() if f"`{name}`" not in manual] == []
     assert [name for name in PUBLIC if f"   {name}\n" not in PAGES["api.md"]] == []

@@ -144,6 +144,28 @@ def pairwise_stability(
     matrix : ndarray of shape (n_models, n_models)
         Symmetric, with each model against itself on the diagonal.
 
+    Notes
+    -----
+    ``rank_agreement`` gives tied rows their mean rank. With more than two classes, it
+    is the mean over the classes whose probability varies in either model.
+
+    ``proximity_agreement`` is 1 − D / E[D], where D is the mean squared difference of
+    the proximities of distinct rows, and E is over shuffles of the rows. For two single
+    trees that is the adjusted Rand index. ``adjusted_proximity`` is
+    ``1 − Σ|s₁ − s₂|² / Σ(|s₁|² + |s₂|²)``, where s(i, j) is the centred proximity of
+    rows i and j times the centred score of row i. A pair of rows weighs the product of
+    their weights. Above 1,448 rows, a fixed sample of about a million pairs among at
+    most 10,000 rows is used, so the order of the rows moves the result slightly.
+
+    ``split_similarity`` takes, at each position where either tree has a split, 1 − the
+    edit cost if both split the same feature, and else 0. Positions are weighted by the
+    trees' mean share of training rows. It is 0 if neither tree has a split.
+
+    ``path_distance`` takes leaves as boxes within the ranges and categories of ``X``.
+    Two cost the mean over the columns of ``(|Δlow| + |Δhigh|) / (2 · range)``, or of
+    the share of categories that differ, plus half their edit cost. It sums the cheapest
+    matching, in which a leaf may stay unmatched for its mean relative side length.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -302,6 +324,18 @@ def set_stability(
     See Also
     --------
     pairwise_stability : The measures of pairs.
+
+    Notes
+    -----
+    ``feature_stability`` is 1 − [M/(M−1)] Σ f(1−f) / [k(1 − k/p)] for M trees, where f
+    is the share of trees that use a column, and k the mean number used of p columns.
+    It is 0 if all trees use all columns, or none.
+
+    ``generalization_bound`` is ρ(1 − s²)/s². Only the models that were not fitted on a
+    row vote on it. A row's margin is the vote share of its true class minus that of
+    its strongest rival, s is the mean margin, and ρ = var(margin) / mean(sd)². A
+    model's sd² is q1 + q2 − (q1 − q2)², with q1 and q2 the shares of its held-out rows
+    where it predicts the true class and the rival. Tied rivals count in equal parts.
 
     Examples
     --------

@@ -53,7 +53,10 @@ class TreeDiff:
         A table with one row per edit, from the top of the printed diff down:
         its ``kind``, its ``cost``, the node ``before`` and ``after`` it (the top
         node of a subtree; empty where there is none), and the conditions
-        ``where`` it happens, in the first tree unless the node is added.
+        ``where`` it happens, in the first tree unless the node is added. In ``kind``,
+        "test" is a split and "cut" a threshold. "routing changed" means that missing
+        values, unseen categories or a row right on the threshold take another branch.
+        "rounding" is a difference that the models cannot resolve, and is not printed.
     changed_rows : ndarray or None
         The positions of the rows of ``X`` whose prediction changes; None without
         ``X``.
@@ -176,6 +179,9 @@ def tree_diff(
 
     The costs and the options are those of :func:`tree_edit_distance`. Where several
     scripts are equally cheap, one of them is returned, always the same.
+
+    The cheapest edits are not the trees' history: where the trees differ much, they
+    reuse nodes in unrelated places. Then read ``rule_changes``, or set ``max_depth``.
 
     Parameters
     ----------

@@ -54,22 +54,31 @@ def tree_edit_distance(
     ================================  ==========================================
     Insert or delete a node           1
     Leaf to a leaf of another class   2
-    Leaf to split; another feature     1
-    Move a threshold                        min(1, distance moved / feature's range)
+    Leaf to split; another feature    1
+    Move a threshold                  min(1, distance moved / feature's range)
+    Threshold to +inf, or to subsets  1
     Regroup a feature's categories    the share of them that change child
+    Two splits by single categories   0
+    Send missing values another way   0
     Change a regression leaf          2 · min(1, change / target's range)
     ================================  ==========================================
 
-    Features match by name. Behind a pipeline, splits are compared in the columns
-    and units that enter it.
+    The costs of subsets and of regression leaves are our additions. Features match by
+    name. Behind a pipeline, splits are compared in the columns and units that enter it.
+    A range that is needed and unknown is an error, and one of 0 costs 0.
+
+    The order of children matters: the ``<=`` child comes first, and subsets keep their
+    order. One-category branches follow the order that a column of ``X`` declares, or
+    else that of the trees; they are sorted where the trees contradict each other or
+    an encoder stands before one. A category that a split does not list takes the branch
+    of unseen ones, and is not counted if either split cannot route it.
 
     Parameters
     ----------
     a, b : estimator or Tree
         Two fitted trees, both for classification or both for regression.
     X : {array-like, sparse matrix, dataframe}, default=None
-        Data that gives the features' ranges. Splits with one branch per category
-        compare in the order of its categorical columns, or else in sorted order.
+        Data that gives the features' ranges, and the order of their categories.
     y : array-like of shape (n_rows,), default=None
         Values that give the range of a regression target.
     feature_ranges : dict, default=None
@@ -86,7 +95,7 @@ def tree_edit_distance(
         Compare only the tops: nodes at this depth become leaves.
     max_work : float, default=2e10
         Refuse at once a pair that takes more steps than this. The default admits
-        fitted trees of more than 5,000 nodes.
+        fitted trees of more than 5,000 nodes, in under 1.6 GB.
 
     Returns
     -------
