@@ -101,6 +101,8 @@ def test_the_same_program_gives_the_same_answers(folder, record, objects):
         if name == "evaluation of all measures":  # "all" takes in later measures too
             old = np.isin(now["summary"]["measure"], then["summary"]["measure"])
             now["summary"] = {key: rows[old] for key, rows in now["summary"].items()}
+        if name == "change test":  # another method gives its p-values
+            then = {"outcome_changed": then["outcome_changed"]}
         assert_holds(release.plain(now), then, name)
 
 

@@ -1,50 +1,38 @@
-"""A test of whether new rows call for another tree."""
+"""A test of whether the outcome, or the inputs, differ between two samples."""
 
 from __future__ import annotations
 
-import math
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
-from joblib import effective_n_jobs
 from numpy.typing import ArrayLike
-from scipy import stats
-from sklearn import config_context
-from sklearn.base import clone
-from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab.inspection._change._samples import (
-    ENOUGH_EXCEEDANCES,
-    Samples,
-    pool_samples,
+from sklearn_treestab.inspection._change._columns import (
+    TEST_BINS,
+    Design,
+    compare_columns,
+    stability_index,
 )
-from sklearn_treestab.inspection._change._segments import (
-    compare_segments,
-    sequential_pvalue,
-    shares_pvalue,
+from sklearn_treestab.inspection._change._inputs import unwrapped
+from sklearn_treestab.inspection._change._outcome import (
+    GOOD_OVERLAP,
+    Residuals,
+    Zones,
+    corrected_pvalues,
+    find_residuals,
+    zone_statistics,
 )
-from sklearn_treestab.learners._anchored import plain_learner
-from sklearn_treestab.learners._anchored._estimators import AnchoredTree
-from sklearn_treestab.metrics import adjusted_region_score
-from sklearn_treestab.model_selection import ReplicatedEstimator
-from sklearn_treestab.model_selection._refit import (
-    rebuild,
-    require_refittable,
-    tolerant_clone,
-)
-from sklearn_treestab.preprocessing._leaves import Catalogue
-from sklearn_treestab.tree import Tree
-from sklearn_treestab.tree._export._rate_text import share_text
-from sklearn_treestab.tree._read._model import ModelView, traits_of
-from sklearn_treestab.tree._read._wrappers import unwrap
+from sklearn_treestab.inspection._change._samples import Sample, Samples, pool_samples
+from sklearn_treestab.inspection._change._segments import Segments, find_segments
+from sklearn_treestab.tree._export._rate_text import class_text, share_text
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import take_rows
-from sklearn_treestab.utils._estimators import fit_clone
-from sklearn_treestab.utils._labels import encode
-from sklearn_treestab.utils._statistics import DECIMALS
 from sklearn_treestab.utils._text import (
     in_order,
+    objects,
     percent,
     plural,
     pvalue_text,
@@ -56,38 +44,32 @@ from sklearn_treestab.utils._validation import check_count, fixed_seed
 
 #: The level at which the verdict speaks of a change.
 ALPHA = 0.05
-#: With fewer shuffles, no p-value reaches that level.
+#: With fewer draws, no p-value reaches that level.
 _MIN_PERMUTATIONS = 19
-#: Leaves of fewer rows than this, on average, are too small to have a rate.
-_MIN_MEAN_LEAF = 25
-#: The share of the smaller sample that a leaf must then hold, and the fewest rows.
-_LEAF_SHARE, _LEAF_ROWS = 0.05, 5
-#: The yardstick routes all rows through two trees, so only this many shuffles give it.
-_YARDSTICK_PAIRS = 30
-_PRINTED_SEGMENTS = 8
+#: The rows of a printed table, and the items of a list in the verdict.
+_PRINTED, _LISTED = 8, 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ChangeTest:
     """The result of :func:`change_test`. Print it to read it.
 
-    The constructor is not public.
+    The constructor is not public. Each p-value in a table already allows for the other
+    rows. Shares, rates and means are weighted.
 
     Attributes
     ----------
     verdict : str
         The result in plain words, at the 5% level.
     pvalue : float
-        Low if the samples call for different trees.
+        Low if rows with the same inputs have other rates, or another mean, in the new
+        sample. It is at least ``1 / (n_permutations + 1)``.
     inputs_pvalue : float
-        Low if the samples spread differently over the segments. Moved inputs alone can
-        lower ``pvalue`` too. A changed outcome can also make shares differ on the rows
-        that chose the segments, so where both are low, held-out rows must confirm it.
+        Low if any column has moved: the least ``pvalue`` in ``columns``.
     outcome_changed : bool
-        Whether ``pvalue`` is at most 5% and ``inputs_pvalue`` is not. It is False
-        where both moved, so use ``pvalue`` to decide whether to retrain.
+        Whether ``pvalue`` is at most 5%, whatever the inputs did.
     segments : dict of columns
-        One row per leaf of a tree of both samples, the lowest ``pvalue`` first.
+        One row per leaf of a tree of both samples, the clearest change first.
 
         - ``rule``: its conditions, as text.
         - ``n_old``, ``n_new``, ``share_old``, ``share_new``: its rows in each sample.
@@ -96,15 +78,32 @@ class ChangeTest:
           whose rate differs most clearly.
         - ``rate_old``, ``rate_new``: the share of that class, or the mean of the
           target. NaN where the sample has no rows there.
-        - ``pvalue``: for equal rates, with Bonferroni's correction.
+        - ``pvalue``: for equal rates, given the inputs.
     adjusted_region : float
         Between a tree fitted on the old sample and one fitted on the new.
     yardstick : float
         The mean ``adjusted_region`` of two such trees when nothing has changed.
     yardstick_range : (float, float)
-        The least and the greatest in the 10 to 30 shuffles that give that mean.
+        The least and the greatest in the 10 shuffles that give that mean.
     n_permutations : int
-        The number of shuffles that ``pvalue`` took.
+        The number of draws behind ``pvalue``.
+    columns : dict of columns
+        One row per column that the model may use, the clearest move first. None in a
+        result that release 0.2.0 stored, as is ``overall``.
+
+        - ``column``: its name.
+        - ``missing_old``, ``missing_new``: its share of missing values.
+        - ``new_categories``, ``vanished_categories``: tuples of those in one sample.
+        - ``psi``: the population stability index over its categories or its old
+          deciles, and its missing values.
+        - ``pvalue``: for the same distribution in both samples.
+    overall : dict of columns
+        All rows together. With more than two classes there is a row for each.
+
+        - ``label``, ``rate_old``, ``rate_new``, ``pvalue``: as in ``segments``.
+        - ``from_outcome``: the part of ``rate_new - rate_old`` that remains between
+          rows with the same inputs, averaged where both samples have rows.
+        - ``from_inputs``: the other part, which the mix of inputs explains.
 
     Examples
     --------
@@ -127,6 +126,8 @@ class ChangeTest:
     yardstick: float
     yardstick_range: tuple[float, float]
     n_permutations: int
+    columns: dict[str, Array] | None = None
+    overall: dict[str, Array] | None = None
 
     def __repr__(self) -> str:
         return (
@@ -140,21 +141,27 @@ class ChangeTest:
             ["segment", "share of rows", "rate" if "label" in table else "mean", "p"]
         ]
         rules = ["The segments are the leaves of one tree fitted on both samples:"]
-        for row in range(min(size, _PRINTED_SEGMENTS)):
-            shares = (percent(table[key][row]) for key in ("share_old", "share_new"))
-            cells = " -> ".join(shares), " -> ".join(segment_rates(table, row))
-            label = f"{table['label'][row]}: " if "label" in table else ""
+        for row in range(min(size, _PRINTED)):
+            rates = " -> ".join(segment_rates(table, row))
+            label = f"{class_text(table['label'][row])}: " if "label" in table else ""
             pvalue = pvalue_text(table["pvalue"][row])
-            rows.append([str(row + 1), cells[0], label + cells[1], pvalue])
+            rows.append(
+                [str(row + 1), _shares(table, "share", row), label + rates, pvalue]
+            )
             rules.append(wrap(f"{row + 1}: {table['rule'][row]}", "   "))
-        if size > _PRINTED_SEGMENTS:
-            rules.append(f"segments lists all {size:,}.")
-        parts = (
-            [wrap(self.verdict)],
-            text_table(rows),
-            rules,
-            [wrap(yardstick_text(self))],
-        )
+        rules += [f"segments lists all {size:,}."] * (size > _PRINTED)
+        parts = [[wrap(self.verdict)], text_table(rows), rules]
+        if table := self.columns or {}:
+            rows = [["column", "missing", "new categories", "PSI", "p"]]
+            for row, name in enumerate(table["column"][:_PRINTED]):
+                count, psi = len(table["new_categories"][row]), table["psi"][row]
+                cells = _shares(table, "missing", row), f"{count:,}", f"{psi:.3f}"
+                rows.append([name, *cells, pvalue_text(table["pvalue"][row])])
+            size = len(table["column"])
+            parts.append(
+                text_table(rows) + [f"columns lists all {size:,}."] * (size > _PRINTED)
+            )
+        parts.append([wrap(yardstick_text(self))])
         return "\n\n".join("\n".join(lines) for lines in parts)
 
 
@@ -168,23 +175,27 @@ def change_test(
     n_permutations: int = 999,
     groups_old: ArrayLike | None = None,
     groups_new: ArrayLike | None = None,
+    sample_weight_old: ArrayLike | None = None,
+    sample_weight_new: ArrayLike | None = None,
+    new_columns: Sequence[str | int] | None = None,
     random_state: Any = 0,
     n_jobs: int | None = None,
 ) -> ChangeTest:
-    """Test whether new rows follow other rules than old ones, or differ by chance.
+    """Test whether the outcome has changed given the inputs, and whether those moved.
 
-    One tree is fitted on each sample, and their squared errors within the leaves are
-    summed. The rows are then shuffled between the samples, and the trees fitted again.
-    A real change makes the observed sum low, since each tree has only one set of rules
-    to learn. Shuffling stops at the tenth sum that is as low.
+    Two small boosters predict each row's outcome and its sample from its inputs. Their
+    errors are unrelated unless the outcome has changed. That is tested over all rows,
+    in each segment and in each column's tails or categories, against random draws of
+    the rows' samples. A column that tells the samples apart, such as a date, is named
+    and left out of that test.
 
     Parameters
     ----------
     estimator : estimator or Tree
-        A single tree of one target, bare or in a pipeline, fitted or not. Only its
-        settings are used. A search stands for its winner, and an anchored tree or a
-        ``Tree`` for the learner that would grow it. If its leaves hold fewer than 25
-        rows on average, they are made larger, and the verdict says so.
+        Any model of one target, fitted or not. It supplies the columns: those that it
+        drops or never had are not read. A single tree's learner is fitted on both
+        samples to give the segments. For other models, and where the leaves would hold
+        fewer than 25 rows on average, a tree of 8 leaves gives them.
     X_old : {array-like, sparse matrix, dataframe} of shape (n_old, n_features)
         The earlier rows.
     y_old : array-like of shape (n_old,)
@@ -194,20 +205,23 @@ def change_test(
     y_new : array-like of shape (n_new,)
         Their target.
     n_permutations : int, default=999
-        The most shuffles to make, at two fits each. A clear change takes them all.
+        The number of draws. They take no fits.
     groups_old, groups_new : array-like, default=None
-        The group of each row, such as its customer. Whole groups are then shuffled,
-        and a group that is in both samples swaps its two parts. Where one sample has
-        clearly more rows per group, the tests use a matching share of them.
+        The group of each row, such as its customer. Whole groups are then drawn. A
+        group may be in both samples.
+    sample_weight_old, sample_weight_new : array-like, default=None
+        The weight of each row; 0 drops it. Their scale in each sample does not matter.
+    new_columns : list of str or int, default=None
+        Columns that the model ignored or never had, to test and allow for too.
     random_state : int, RandomState or None, default=0
-        Seeds the shuffles, and the estimator if it has no seed of its own.
+        Seeds the draws, and the estimator if it has no seed of its own.
     n_jobs : int, default=None
-        The number of fits to run at once. The results do not depend on it.
+        The number of the yardstick's fits to run at once. No result depends on it.
 
     Returns
     -------
     result : ChangeTest
-        The verdict, the p-values, the segments and the yardstick.
+        The verdict, the p-values, the tables and the yardstick.
 
     Examples
     --------
@@ -221,187 +235,111 @@ def change_test(
     >>> result.pvalue, result.outcome_changed
     (0.01, True)
     """
-    limit = check_count(n_permutations, "n_permutations", _MIN_PERMUTATIONS)
-    seed = fixed_seed(random_state)
-    learner, rng = _learner(estimator, seed), np.random.default_rng(seed)
+    n_draws = check_count(n_permutations, "n_permutations", _MIN_PERMUTATIONS)
+    seed, (model, _) = fixed_seed(random_state), unwrapped(estimator)
     samples = pool_samples(
-        (X_old, y_old, groups_old),
-        (X_new, y_new, groups_new),
-        traits_of(learner, fitted=False).task == "classification",
-        rng,
+        estimator,
+        Sample("old", X_old, y_old, sample_weight_old, groups_old),
+        Sample("new", X_new, y_new, sample_weight_new, groups_new),
+        new_columns,
     )
-    evened = samples.take(samples.even_rows)
-    pooled, least_rows = _fit_on_both(learner, evened, seed)
-    view = ModelView(pooled, samples.X)
-    catalogue = Catalogue.read(view)
-    reached = catalogue.locate(view.leaves())[:, 0]
-    used, leaves = encode(reached)
-    numbers, inputs_pvalue = compare_segments(
-        samples, leaves.astype(np.intp), limit, rng
-    )
-    segments = {"rule": np.array(catalogue.rules(), dtype=object)[used], **numbers}
-    segments = in_order(segments, np.lexsort((-numbers["psi"], numbers["pvalue"])))
+    design, outcomes, unit = samples.design, samples.outcomes, 1.0
+    flaws = list(_flaws(samples))
+    columns = compare_columns(samples.columns, design)
+    moved = columns["column"][columns["pvalue"] <= ALPHA].tolist()
+    if samples.labels is None:
+        unit = outcomes.std() if np.ptp(outcomes) else 1.0
+        outcomes = (outcomes - outcomes.mean()) / unit
+    rng = np.random.default_rng([seed, 1])
+    found = find_residuals(samples.columns, moved, outcomes, design, rng)
+    segments = find_segments(model, samples, found.columns, seed, n_jobs)
+    zones = [
+        Zones.of_parts(np.zeros(len(outcomes), np.uint8)),
+        Zones.of_parts(segments.codes),
+        *map(Zones.of_column, found.columns),
+    ]
+    owners = np.repeat(range(len(zones)), [one.members.shape[1] for one in zones])
+    draws = int(rng.integers(2**63))
+    statistics = [
+        zone_statistics(zones, errors, found.chance, design, n_draws, draws)
+        for errors in found.errors.T
+    ]
+    evidence, pvalues = corrected_pvalues(np.array(statistics), np.minimum(owners, 2))
 
-    observed, region = _fit_apart(pooled, evened, None, True)
-    as_low, regions = _shuffle(pooled, evened, observed, limit, rng, n_jobs)
-    pvalue = float(sequential_pvalue(np.array(sum(as_low)), np.array(len(as_low))))
-    if max(pvalue, inputs_pvalue) <= ALPHA:
-        held_out = _held_out_inputs_pvalue(pooled, samples, limit, rng)
-        inputs_pvalue = max(inputs_pvalue, held_out)
-    verdict = _verdict(pvalue, inputs_pvalue, segments)
-    if least_rows:
-        verdict += (
-            " The estimator's leaves are too small to compare, so the test used leaves "
-            f"of at least {least_rows:,} rows."
-        )
+    def table(owner: int, classes: Array, places: Array) -> dict[str, Array]:
+        """Tabulate the rates of some classes, each at its place among some zones."""
+        own = zones[owner]
+        with np.errstate(invalid="ignore"):
+            old, new = (
+                np.array([own.totals(side * one) for one in samples.outcomes.T])
+                / own.totals(side)
+                for side in design.sides
+            )
+        cells = {
+            "rate_old": old,
+            "rate_new": new,
+            "pvalue": pvalues[:, owners == owner],
+        }
+        label = {} if samples.labels is None else {"label": samples.labels[classes]}
+        return label | {key: one[classes, places] for key, one in cells.items()}
+
+    classes = np.arange(len(evidence))
+    overall, swing = table(0, classes, 0 * classes), design.is_new - found.chance
+    rest = unit * (design.weights * swing) @ found.errors / (design.weights @ swing**2)
+    overall["from_inputs"] = overall["rate_new"] - overall["rate_old"] - rest
+    overall["from_outcome"] = rest
+    overall["pvalue"] = overall.pop("pvalue")
+    own = evidence[:, owners == 1]
+    by_segment = _sizes(segments, design)
+    by_segment |= table(1, own.argmax(axis=0), np.arange(own.shape[1]))
+
+    pvalue, inputs_pvalue = float(pvalues.min()), float(columns["pvalue"].min())
+    label, zone = np.unravel_index(evidence.argmax(), evidence.shape)
+    verdict = [*flaws, _headline(pvalue, inputs_pvalue), *samples.notes]
+    verdict += _caveats(samples, found)
+    if pvalue <= ALPHA and (owner := owners[zone]):
+        place = zone - np.searchsorted(owners, owner)
+        if owner == 1:
+            rule = segments.rules[place]
+        else:
+            column, inside = found.columns[owner - 2], zones[owner].members.toarray()
+            rule = column.describe(inside[column.bins(TEST_BINS), place] > 0)
+        change = _change_text(table(owner, np.array([label]), np.array([place])), 0)
+        verdict.append(f"The change is clearest where {rule}: there the {change}.")
+    verdict.append(_overall_text(overall, int(label)))
+    verdict += _moved_texts(columns)
+    if segments.reason:
+        verdict.append(f"The segments are those of a small tree: {segments.reason}.")
     return ChangeTest(
-        verdict=verdict,
+        verdict=" ".join(verdict),
         pvalue=pvalue,
         inputs_pvalue=inputs_pvalue,
-        outcome_changed=pvalue <= ALPHA < inputs_pvalue,
-        segments=segments,
-        adjusted_region=region,
-        yardstick=float(np.mean(regions)),
-        yardstick_range=(min(regions), max(regions)),
-        n_permutations=len(as_low),
+        outcome_changed=pvalue <= ALPHA,
+        segments=in_order(by_segment, np.argsort(-own.max(axis=0), kind="stable")),
+        adjusted_region=segments.regions[0],
+        yardstick=float(np.mean(segments.regions[1:])),
+        yardstick_range=(min(segments.regions[1:]), max(segments.regions[1:])),
+        n_permutations=n_draws,
+        columns=columns,
+        overall=overall,
     )
 
 
-def _learner(estimator: Any, seed: int) -> Any:
-    """Return an unfitted copy of a single tree, with a seed."""
-    if isinstance(estimator, (Tree, AnchoredTree)):
-        estimator = plain_learner(estimator)
-    require_refittable(estimator, fitted=False)
-    if hasattr(estimator, "best_estimator_"):
-        estimator = rebuild(estimator)
-    traits = traits_of(estimator, fitted=False, name="estimator")
-    if traits.kind != "tree" or traits.task is None:
-        raise ValueError(
-            f"estimator is {traits.name}, which is not a single tree with a target. "
-            "Pass a decision tree, such as DecisionTreeClassifier(max_depth=3)."
-        )
-    learner = tolerant_clone(estimator)
-    unseeded = [
-        key
-        for key in _parameters(learner, "random_state")
-        if learner.get_params()[key] is None
-    ]
-    return learner.set_params(**dict.fromkeys(unseeded, seed))
+def _sizes(segments: Segments, design: Design) -> dict[str, Array]:
+    """Tabulate each segment's rule, and its rows in each sample."""
+    old, new = sums = np.array([np.bincount(segments.codes, s) for s in design.sides])
+    return {
+        "rule": objects(segments.rules),
+        "n_old": np.bincount(segments.codes, ~design.is_new).astype(int),
+        "n_new": np.bincount(segments.codes, design.is_new).astype(int),
+        "share_old": old / old.sum(),
+        "share_new": new / new.sum(),
+        "psi": stability_index(sums),
+    }
 
 
-def _parameters(learner: Any, name: str) -> list[str]:
-    """Find a parameter at any depth of a pipeline."""
-    return [key for key in learner.get_params() if key.split("__")[-1] == name]
-
-
-def _without_replicas(model: Any) -> Any:
-    if isinstance(model, ReplicatedEstimator):
-        return rebuild(model.estimator_)
-    return model
-
-
-def _fit_on_both(learner: Any, samples: Samples, seed: int) -> tuple[Any, int | None]:
-    """Fit the tree of the segments. Return it, and the least leaf size if one is set.
-
-    A tree that fits its rows exactly has no loss in any sample, and so sees no change.
-    """
-    pooled = rebuild(fit_clone(learner, samples.X, samples.y), _without_replicas)
-    core = unwrap(pooled).core
-    # An anchor has seen the old rows, so it would not treat the two samples alike.
-    if isinstance(core, AnchoredTree) and core.previous is not None:
-        pooled = fit_clone(
-            _learner(rebuild(pooled, plain_learner), seed), samples.X, samples.y
-        )
-    n_leaves = len(np.unique(ModelView(pooled, samples.X).leaves()))
-    smaller = min(samples.is_new.sum(), (~samples.is_new).sum())
-    least = max(_LEAF_ROWS, math.ceil(_LEAF_SHARE * smaller))
-    keys = _parameters(pooled, "min_samples_leaf")
-    if len(samples.y) >= _MIN_MEAN_LEAF * n_leaves or not keys:
-        return pooled, None
-    coarser = clone(pooled).set_params(**dict.fromkeys(keys, least))
-    return fit_clone(coarser, samples.X, samples.y), least
-
-
-def _held_out_inputs_pvalue(
-    learner: Any, samples: Samples, limit: int, rng: np.random.Generator
-) -> float:
-    """Test the shares on each half of the rows, in the leaves of the other's tree.
-
-    Where the outcome has changed, it tells the samples apart. A tree then seeks out
-    places where one sample happens to have more rows, as if the inputs had moved.
-    """
-    first, second = samples.halves(rng)
-    pvalues = []
-    for fitted, tested in ((first, second), (second, first)):
-        model = fit_clone(learner, fitted.X, fitted.y)
-        leaves = encode(ModelView(model, tested.X).leaves())[1].astype(np.intp)
-        pvalues.append(shares_pvalue(tested, leaves, limit, rng))
-    return float(
-        stats.combine_pvalues(np.maximum(pvalues, np.finfo(float).tiny)).pvalue
-    )
-
-
-def _fit_apart(
-    learner: Any, samples: Samples, seed: int | None, compare: bool
-) -> tuple[float, float]:
-    """Fit a tree on each sample, as given or as shuffled with ``seed``.
-
-    Return their summed loss, and with ``compare`` their ``adjusted_region``.
-    """
-    is_new = samples.is_new
-    if seed is not None:
-        is_new = samples.shuffled(np.random.default_rng(seed))
-    loss, regions = 0.0, []
-    for rows in (np.flatnonzero(~is_new), np.flatnonzero(is_new)):
-        X = take_rows(samples.X, rows)
-        with config_context(skip_parameter_validation=True):  # the first fit did that
-            model = fit_clone(learner, X, samples.y[rows])
-        leaves = ModelView(model, samples.X if compare else X).leaves()
-        regions.append(leaves)
-        loss += _loss(samples, rows, leaves[rows] if compare else leaves)
-    return loss, adjusted_region_score(*regions) if compare else math.nan
-
-
-def _loss(samples: Samples, rows: Array, leaves: Array) -> float:
-    """Sum the squared errors about each leaf's own rates or mean.
-
-    The model's probabilities would not do: class weights and calibration move them.
-    """
-    leaves, target = encode(leaves)[1].astype(np.intp), samples.target[rows]
-    sizes = np.bincount(leaves)
-    if samples.classes is None:
-        return float(
-            np.sum((target - (np.bincount(leaves, target) / sizes)[leaves]) ** 2)
-        )
-    width = len(samples.classes)
-    counts = np.bincount(leaves * width + target, minlength=len(sizes) * width)
-    return float(len(rows) - np.sum(counts.reshape(-1, width) ** 2 / sizes[:, None]))
-
-
-def _shuffle(
-    learner: Any,
-    samples: Samples,
-    observed: float,
-    limit: int,
-    rng: np.random.Generator,
-    n_jobs: int | None,
-) -> tuple[list[bool], list[float]]:
-    """Say of each shuffle whether its loss is as low, and list the regions' scores."""
-    seeds, learner = rng.integers(2**63, size=limit).tolist(), clone(learner)
-    bound = observed + 10.0**-DECIMALS * abs(observed)
-    as_low: list[bool] = []
-    regions: list[float] = []
-    with Parallel(n_jobs=n_jobs) as parallel:
-        while (lacking := ENOUGH_EXCEEDANCES - sum(as_low)) and len(as_low) < limit:
-            batch = range(len(as_low), limit)[: lacking * effective_n_jobs(n_jobs)]
-            for loss, region in parallel(
-                delayed(_fit_apart)(learner, samples, seeds[k], k < _YARDSTICK_PAIRS)
-                for k in batch
-            ):
-                if sum(as_low) < ENOUGH_EXCEEDANCES:
-                    as_low.append(loss <= bound)
-                    regions.append(region)
-    return as_low, regions[:_YARDSTICK_PAIRS]
+def _shares(table: dict[str, Array], key: str, row: int) -> str:
+    return " -> ".join(percent(table[f"{key}_{age}"][row]) for age in ("old", "new"))
 
 
 def segment_rates(segments: dict[str, Array], row: int) -> list[str]:
@@ -422,43 +360,102 @@ def yardstick_text(result: ChangeTest) -> str:
     )
 
 
-def _verdict(pvalue: float, inputs_pvalue: float, segments: dict[str, Array]) -> str:
+def _flaws(samples: Samples) -> Iterator[str]:
+    """Say what is wrong with the samples themselves."""
+    if shared := samples.shared_rows():
+        text = (
+            f"X_old and X_new seem to share {shared:,} rows, which makes a change "
+            "harder to find. Pass each row in one sample only. If these are the same "
+            "customers or patients at two times, pass groups_old and groups_new."
+        )
+        warnings.warn(text, UserWarning, stacklevel=3)
+        yield text
+    for age, side in zip(("old", "new"), samples.design.sides > 0, strict=True):
+        if len(found := np.unique(samples.y[side]).tolist()) == 1:
+            kind = "value" if samples.labels is None else "class"
+            yield (
+                f"y_{age} holds only one {kind}, {found[0]!r}: check that its outcomes "
+                "have arrived, and that no filter dropped the others."
+            )
+
+
+def _headline(pvalue: float, inputs_pvalue: float) -> str:
     rules, inputs = (
         f"p = {pvalue_text(p)}".replace("= <", "< ") for p in (pvalue, inputs_pvalue)
     )
+    if pvalue <= ALPHA:
+        changed = f"The outcome follows other rules in the new sample ({rules})."
+        if inputs_pvalue <= ALPHA:
+            return f"{changed} The inputs have moved too ({inputs})."
+        return f"{changed} There is no evidence that the inputs have moved ({inputs})."
     if inputs_pvalue <= ALPHA:
-        text = (
-            f"The inputs have moved ({inputs}; population stability index "
-            f"{segments['psi'].sum():.2g}). "
+        return (
+            f"The inputs have moved ({inputs}). There is no evidence that the outcome "
+            f"follows other rules ({rules})."
         )
-        if pvalue <= ALPHA:
-            text += (
-                f"The samples also call for different trees ({rules}), but moved "
-                "inputs alone can cause that, so this test cannot say whether the "
-                "outcome follows other rules."
-            )
-        else:
-            text += (
-                f"There is no evidence that the outcome follows other rules ({rules})."
-            )
-    elif pvalue <= ALPHA:
-        text = (
-            f"The outcome follows other rules in the new sample ({rules}). There is no "
-            f"evidence that the inputs have moved ({inputs})."
+    return (
+        "There is no evidence of a change, in the rules that the outcome follows "
+        f"({rules}) or in the inputs ({inputs})."
+    )
+
+
+def _change_text(table: dict[str, Array], row: int) -> str:
+    what = f"rate of {class_text(table['label'][row])}" if "label" in table else "mean"
+    return "{} went from {} to {}".format(what, *segment_rates(table, row))
+
+
+def _overall_text(overall: dict[str, Array], row: int) -> str:
+    parts = overall["from_inputs"][row], overall["from_outcome"][row]
+    mix, rest = ("+" * bool(one >= 0) + short_number(one, 3) for one in parts)
+    if "label" in overall:
+        digits = 2 if min(overall["rate_old"][row], 1) < 0.01 else 1
+        mix, rest = (f"{round(100 * one, digits) + 0.0:+} points" for one in parts)
+    return (
+        f"Over all rows, the {_change_text(overall, row)}: {mix} from the mix of "
+        f"inputs, and {rest} among rows with the same inputs."
+    )
+
+
+def _listed(items: Sequence[str], separator: str = ", ") -> str:
+    more = f" and {len(items) - _LISTED:,} more" * (len(items) > _LISTED)
+    return separator.join(items[:_LISTED]) + more
+
+
+def _moved_texts(table: dict[str, Array]) -> Iterator[str]:
+    """Name the columns that moved or gained a category, and say how."""
+    moved = []
+    for row in np.flatnonzero(table["pvalue"] <= ALPHA):
+        notes = [f"PSI {table['psi'][row]:.2g}"]
+        old, new = (percent(table[key][row]) for key in ("missing_old", "missing_new"))
+        if old != new:
+            notes.append(f"missing in {old} of the old rows and {new} of the new")
+        for word in ("new", "vanished"):
+            if found := table[f"{word}_categories"][row]:
+                notes.append(f"{word}: {_listed([repr(one) for one in found])}")
+        moved.append(f"{table['column'][row]} ({'; '.join(notes)})")
+    if moved:
+        yield f"{plural(len(moved), 'column')} moved: {_listed(moved)}."
+    gained = zip(table["column"], table["new_categories"], strict=True)
+    if others := [
+        f"{name} ({_listed([repr(one) for one in found])})"
+        for name, found in islice(gained, min(len(moved), _LISTED), None)
+        if found
+    ]:
+        yield f"There are new categories in {_listed(others)}."
+
+
+def _caveats(samples: Samples, found: Residuals) -> Iterator[str]:
+    """Say what the test could not see."""
+    kept = {one.name for one in found.columns}
+    if apart := [one.name for one in samples.columns if one.name not in kept]:
+        verb, them = ("tell", "them") if apart[1:] else ("tells", "it")
+        yield (
+            f"{', '.join(map(repr, apart))} {verb} the samples apart, as a date or an "
+            f"id does, so the outcome was tested without {them}. Any effect of {them} "
+            "counts as a change of the outcome."
         )
-    else:
-        text = (
-            f"There is no evidence of a change, in the rules that the outcome follows "
-            f"({rules}) or in the inputs ({inputs})."
+    if found.overlap < GOOD_OVERLAP:
+        yield (
+            f"The samples' inputs overlap by only {percent(found.overlap)}, and the "
+            "outcome can be compared only where they do."
         )
-    if count := int((segments["pvalue"] <= ALPHA).sum()):
-        what = f"rate of {segments['label'][0]}" if "label" in segments else "mean"
-        old, new = segment_rates(segments, 0)
-        rule = segments["rule"][0]
-        among = f"{count} of {plural(len(segments['rule']), 'segment')}"
-        opening = f"The outcome differs in {among}"
-        if pvalue > ALPHA:
-            opening = f"Even so, look at {among}"
-        where = "over all rows" if rule == "always" else f"where {rule}"
-        text += f" {opening}: {where}, the {what} went from {old} to {new}."
-    return text

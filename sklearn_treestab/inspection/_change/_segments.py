@@ -1,222 +1,163 @@
-"""How two samples differ in the leaves of one tree that was fitted on both.
+"""The leaves of one tree that was fitted on both samples, and how far refits differ.
 
 That tree does not know which row is in which sample, so its leaves can be tested as if
-they had been chosen beforehand. The leaves of the old sample's own tree cannot.
+they had been chosen beforehand. The leaves of the old sample's own tree cannot: they
+were chosen for rates that were extreme there by chance, and would all seem to change.
+Weights can give a row's sample away, so that tree is fitted without them.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
-from scipy import stats
+from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab.inspection._change._samples import ENOUGH_EXCEEDANCES, Samples
+from sklearn_treestab.inspection._change._columns import MAX_BINS, Design, Pooled
+from sklearn_treestab.inspection._change._samples import Samples
+from sklearn_treestab.learners._anchored import plain_learner
+from sklearn_treestab.learners._anchored._estimators import AnchoredTree
+from sklearn_treestab.learners._refitting import weight_keyword
+from sklearn_treestab.metrics import adjusted_region_score
+from sklearn_treestab.model_selection._refit import tolerant_clone
+from sklearn_treestab.preprocessing._leaves import Catalogue
+from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._read._model import ModelView, traits_of
+from sklearn_treestab.tree._read._wrappers import Unwrapped
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._statistics import DECIMALS
+from sklearn_treestab.utils._estimators import fit_clone
+from sklearn_treestab.utils._labels import encode
 
-#: Pearson's test needs this many expected rows in a cell, so smaller leaves are merged.
-_MIN_EXPECTED = 5
-#: An empty cell counts as this many rows, which keeps the stability index finite.
-_EMPTY_CELL = 0.5
-#: Shuffles for each corrected test, so that a corrected p-value can reach 0.005.
-_SHUFFLES_PER_TEST = 200
-
-
-def compare_segments(
-    samples: Samples, leaves: Array, n_permutations: int, rng: np.random.Generator
-) -> tuple[dict[str, Array], float]:
-    """Return the numbers of each leaf, and the p-value of the leaves' shares.
-
-    ``leaves`` counts from 0, and every leaf holds a row.
-    """
-    size, sides = int(leaves.max()) + 1, (~samples.is_new, samples.is_new)
-    outcomes = _outcomes(samples)
-    counts = _counts(samples, leaves)
-    sums = np.array([_totals(leaves[side], outcomes[side], size) for side in sides])
-    with np.errstate(invalid="ignore"):
-        rates = sums / counts[:, :, np.newaxis]
-    testable = counts.all(axis=0)
-    n_tests = max(int(testable.sum()), 1) * outcomes.shape[1]
-    if samples.groups is not None:
-        shuffles = max(n_permutations, _SHUFFLES_PER_TEST * n_tests)
-        inputs, pvalues = _GroupTotals(samples, leaves, outcomes).pvalues(shuffles, rng)
-    elif samples.classes is None:
-        inputs, pvalues = _pearson_pvalue(counts), _mean_pvalues(samples, leaves)
-    else:
-        inputs, pvalues = _pearson_pvalue(counts), _rate_pvalues(counts, sums)
-
-    shown = np.arange(size), pvalues.argmin(axis=1)
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    filled = np.maximum(counts, _EMPTY_CELL) / counts.sum(axis=1, keepdims=True)
-    table = {
-        "n_old": counts[0],
-        "n_new": counts[1],
-        "share_old": shares[0],
-        "share_new": shares[1],
-        "psi": (filled[1] - filled[0]) * np.log(filled[1] / filled[0]),
-    }
-    if samples.classes is not None:
-        table["label"] = samples.classes[_tested_classes(samples)][shown[1]]
-    table["rate_old"], table["rate_new"] = rates[0][shown], rates[1][shown]
-    table["pvalue"] = np.where(testable, np.minimum(pvalues[shown] * n_tests, 1), 1.0)
-    return table, inputs
+#: Leaves of fewer rows than this, on average, are too small to have a rate.
+_MIN_MEAN_LEAF = 25
+#: The small tree's leaves, and the least share of the rows in each.
+_SMALL_LEAVES, _SMALL_SHARE = 8, 0.05
+_YARDSTICK_SHUFFLES = 10
 
 
-def shares_pvalue(
-    samples: Samples, leaves: Array, n_permutations: int, rng: np.random.Generator
-) -> float:
-    """Return the p-value of the leaves' shares alone."""
-    if samples.is_new.all() or not samples.is_new.any():
-        return 1.0
-    if samples.groups is None:
-        return _pearson_pvalue(_counts(samples, leaves))
-    nothing = np.zeros((len(leaves), 1))
-    return _GroupTotals(samples, leaves, nothing).pvalues(n_permutations, rng)[0]
+class Segments(NamedTuple):
+    """Each row's segment, counted from 0, and each segment's rule."""
+
+    codes: Array
+    rules: list[str]
+    #: The ``adjusted_region`` of the two samples' own trees, and then of shuffled ones.
+    regions: list[float]
+    #: Why these are not the leaves of the estimator's learner, if they are not.
+    reason: str = ""
 
 
-def _counts(samples: Samples, leaves: Array) -> Array:
-    """Count the old rows in each leaf, and the new ones."""
-    return (
-        np.bincount(2 * leaves + samples.is_new, None, 2 * leaves.max() + 2)
-        .reshape(-1, 2)
-        .T
+def find_segments(
+    model: Unwrapped, samples: Samples, kept: Sequence[Pooled], seed: int, n_jobs: Any
+) -> Segments:
+    """Fit the model's own learner, or else a small tree, on the ``kept`` columns."""
+    reason = "the estimator is not a single tree"
+    if len(kept) < len(samples.columns):
+        reason = "a column is left out"
+    elif traits_of(model.core, fitted=False).kind == "tree":
+        try:
+            return _own_segments(model, samples, seed, n_jobs)
+        except (TypeError, ValueError) as error:  # a column may have gone blank, say
+            cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".")
+            reason = f"the estimator's own tree cannot be used ({cause})"
+    return _small_segments(samples, kept, seed, n_jobs)._replace(reason=reason)
+
+
+def _learner(model: Unwrapped, seed: int) -> Any:
+    """Return a seeded, unfitted copy of a single tree and of what shapes its splits."""
+    learner = model.core
+    if isinstance(learner, (Tree, AnchoredTree)):  # an anchor has seen the old rows
+        learner = plain_learner(learner)
+    for wrapper in reversed(model.wrappers):
+        if isinstance(wrapper, TransformedTargetRegressor):
+            learner = clone(wrapper).set_params(regressor=learner)
+    if model.steps:
+        learner = make_pipeline(*(step for _, step in model.steps), learner)
+    learner = tolerant_clone(learner)
+    params = learner.get_params()
+    if any(isinstance(one, FrozenEstimator) for one in params.values()):
+        raise ValueError("it holds a FrozenEstimator, which may have seen the old rows")
+    unseeded = [k for k in params if k.endswith("random_state") and params[k] is None]
+    return learner.set_params(**dict.fromkeys(unseeded, seed))
+
+
+def _own_segments(
+    model: Unwrapped, samples: Samples, seed: int, n_jobs: Any
+) -> Segments:
+    learner, y, design = _learner(model, seed), samples.y, samples.design
+    first = model.steps[0][1] if model.steps else model.core
+    X = samples.stacked(list(getattr(first, "feature_names_in_", ())))
+    keyword = weight_keyword(learner) if np.ptp(design.weights) else None
+    params = {keyword: design.weights} if keyword else {}
+    view = ModelView(fit_clone(learner, X, y), X)
+    if len(y) < _MIN_MEAN_LEAF * len(np.unique(view.leaves())):
+        raise ValueError(f"its leaves hold fewer than {_MIN_MEAN_LEAF} rows on average")
+    catalogue = Catalogue.read(view)
+    used, codes = encode(catalogue.locate(view.leaves())[:, 0])
+    rules = np.array(catalogue.rules(), object)[used].tolist()
+    regions = _regions((learner, X, y, params), design, seed, n_jobs)
+    return Segments(codes.astype(np.intp), rules, regions)
+
+
+def _small_segments(
+    samples: Samples, columns: Sequence[Pooled], seed: int, n_jobs: Any
+) -> Segments:
+    """Grow a CART on bins, with categories in the order of their rates."""
+    design, y = samples.design, samples.outcomes - samples.outcomes.mean(axis=0)
+    y /= np.abs(y).max() or 1
+    X, scores = np.zeros((len(y), max(len(columns), 1)), np.float32), []
+    for place, column in enumerate(columns):
+        bins = column.bins(MAX_BINS)
+        if column.is_categorical:
+            sums = np.bincount(bins, column.counts(y[:, y.var(axis=0).argmax()]))
+            rates = sums / (np.bincount(bins, column.counts()) + _MIN_MEAN_LEAF)
+            bins = np.argsort(np.argsort(rates, kind="stable"))[bins]
+        X[:, place] = bins[column.codes]
+        scores.append(bins)
+    learner = DecisionTreeRegressor(
+        max_leaf_nodes=_SMALL_LEAVES,
+        min_samples_leaf=max(5, math.ceil(_SMALL_SHARE * len(y))),
+        random_state=seed,
     )
+    params = {"sample_weight": design.weights}
+    fitted = fit_clone(learner, X, y)
+    tree, (used, codes) = fitted.tree_, encode(fitted.apply(X))
+    paths: dict[int, dict[int, Array]] = {0: {}}
+    for node in np.flatnonzero(tree.feature >= 0):  # parents come before their children
+        feature, path = tree.feature[node], paths[node]
+        left, before = scores[feature] <= tree.threshold[node], path.get(feature, True)
+        paths[tree.children_left[node]] = path | {feature: before & left}
+        paths[tree.children_right[node]] = path | {feature: before & ~left}
+    rules = [
+        " and ".join(columns[k].describe(inside) for k, inside in paths[leaf].items())
+        or "always"
+        for leaf in used
+    ]
+    learner.set_params(min_samples_leaf=_SMALL_SHARE)
+    regions = _regions((learner, X, y, params), design, seed, n_jobs)
+    return Segments(codes.astype(np.intp), rules, regions)
 
 
-def _tested_classes(samples: Samples) -> Array:
-    """Choose the classes to compare. Of two, the rarer one says it all."""
-    sizes = np.bincount(samples.target)
-    if len(sizes) == 2:
-        return np.array([int(sizes[1] <= sizes[0])])
-    return np.arange(len(sizes))
+def _regions(
+    job: tuple[Any, ...], design: Design, seed: int, n_jobs: Any
+) -> list[float]:
+    """Return ``Segments.regions``. ``job`` holds the arguments of ``fit_clone``."""
+    rng, draws = np.random.default_rng(seed), [design.is_new]
+    in_old, in_new = design.presence
+    for _ in range(_YARDSTICK_SHUFFLES):
+        # A group that is in both samples may swap its parts. The others are dealt anew.
+        swapped, alone = rng.random(len(in_old)) < 0.5, in_old != in_new
+        swapped[alone] = rng.permutation(in_new[alone]) != in_new[alone]
+        draws.append(design.is_new ^ swapped[design.groups])
+    return Parallel(n_jobs=n_jobs)(delayed(_region)(job, one) for one in draws)
 
 
-def _outcomes(samples: Samples) -> Array:
-    """Return the columns whose means are compared: class indicators, or the values."""
-    if samples.classes is None:
-        return samples.y.astype(np.float64)[:, np.newaxis]
-    return samples.target[:, np.newaxis] == _tested_classes(samples)
-
-
-def _totals(codes: Array, columns: Array, size: int) -> Array:
-    """Sum each column over the rows of each code."""
-    return np.column_stack([np.bincount(codes, one, size) for one in columns.T])
-
-
-def _pearson_pvalue(counts: Array) -> float:
-    """Return Pearson's p-value for a table of two samples by leaves."""
-    least = _MIN_EXPECTED * counts.sum() / counts.sum(axis=1).min()
-    merged, pending = [], np.zeros(2)
-    for leaf in np.argsort(counts.sum(axis=0), kind="stable"):
-        pending = pending + counts[:, leaf]
-        if pending.sum() >= least:
-            merged.append(pending)
-            pending = np.zeros(2)
-    if len(merged) < 2:
-        return 1.0
-    merged[-1] += pending
-    return float(stats.chi2_contingency(merged, correction=False).pvalue)
-
-
-def _rate_pvalues(counts: Array, sums: Array) -> Array:
-    """Return twice the smaller tail of Fisher's exact test, by leaf and class."""
-    rows, hits = counts[:, :, np.newaxis], np.rint(sums)
-    null = stats.hypergeom(rows.sum(axis=0), hits.sum(axis=0), rows[1])
-    return 2 * np.minimum(null.cdf(hits[1]), null.sf(hits[1] - 1))
-
-
-def _mean_pvalues(samples: Samples, leaves: Array) -> Array:
-    """Return the larger of Student's and Welch's p-values, by leaf.
-
-    On skewed values in samples of unequal size, each errs in the tail where the other
-    does not.
-    """
-    size, moments = int(leaves.max()) + 1, []
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for side in (~samples.is_new, samples.is_new):
-            own, values = leaves[side], samples.target[side]
-            count = np.bincount(own, minlength=size)
-            mean = np.bincount(own, values, size) / count
-            variance = np.bincount(own, (values - mean[own]) ** 2, size) / (count - 1)
-            # Equal values must not differ by the rounding of their sums.
-            floor = 10.0**-DECIMALS * np.abs(samples.target).max()
-            moments += [mean, np.maximum(np.sqrt(variance), floor), count]
-        pvalues = np.maximum(
-            stats.ttest_ind_from_stats(*moments, equal_var=True).pvalue,
-            stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue,
-        )
-    return np.nan_to_num(pvalues, nan=1.0)[:, np.newaxis]
-
-
-class _GroupTotals:
-    """What each group has in each leaf, which is all that a shuffle of groups moves.
-
-    Each difference between the samples is a sum over groups, and is divided by the root
-    of the sum of its squared terms, so that a few large groups cannot decide it.
-    """
-
-    def __init__(self, samples: Samples, leaves: Array, outcomes: Array) -> None:
-        self.size, even = int(leaves.max()) + 1, samples.even_rows
-        samples, leaves, outcomes = samples.take(even), leaves[even], outcomes[even]
-        assert samples.groups is not None
-        self.samples = samples
-        cells, cell = np.unique(
-            samples.groups * self.size + leaves, return_inverse=True
-        )
-        self.group, self.leaf = np.divmod(cells, self.size)
-        rows = np.bincount(leaves, minlength=self.size)
-        self.shares = rows / len(leaves)
-        means = _totals(leaves, outcomes, self.size) / np.maximum(rows, 1)[:, None]
-        residuals = outcomes - means[leaves]
-        residuals[np.abs(residuals) < 10.0**-DECIMALS * np.abs(means).max()] = 0
-        columns = np.column_stack([np.ones(len(leaves)), residuals])
-        #: For each sample and cell: its rows, then its summed residuals.
-        self.old, self.new = (
-            _totals(cell[side], columns[side], len(cells))
-            for side in (~samples.is_new, samples.is_new)
-        )
-
-    def pvalues(self, limit: int, rng: np.random.Generator) -> tuple[float, Array]:
-        """Return the p-value of the shares, and those of each leaf's outcomes."""
-        observed = self._statistics(np.zeros(self.group[-1] + 1, dtype=bool))
-        exceeded, draws = np.zeros((2, len(observed)))
-        for _ in range(limit):
-            open_ = exceeded < ENOUGH_EXCEEDANCES
-            if not open_.any():
-                break
-            drawn = self._statistics(self.samples.swapped_groups(rng))
-            exceeded += open_ & (drawn >= observed - 10.0**-DECIMALS)
-            draws += open_
-        pvalues = sequential_pvalue(exceeded, draws)
-        return float(pvalues[0]), pvalues[1:].reshape(self.size, -1)
-
-    def _statistics(self, swapped: Array) -> Array:
-        moves, leaf = swapped[self.group, np.newaxis], self.leaf
-        old = np.where(moves, self.new, self.old)
-        new = self.old + self.new - old
-        in_old, in_new = (
-            np.maximum(np.bincount(leaf, side[:, 0], self.size), 1)
-            for side in (old, new)
-        )
-        terms = new[:, 1:] / in_new[leaf, None] - old[:, 1:] / in_old[leaf, None]
-        rates = _ratio(
-            _totals(leaf, terms, self.size) ** 2, _totals(leaf, terms**2, self.size)
-        )
-        # A group's term for a leaf is its own share less that leaf's part of its total.
-        own = new[:, 0] / new[:, 0].sum() - old[:, 0] / old[:, 0].sum()
-        total = np.bincount(self.group, own)
-        products = own * (own - 2 * self.shares[leaf] * total[self.group])
-        sums, squares = _totals(leaf, np.column_stack([own, products]), self.size).T
-        squares += self.shares**2 * (total @ total)
-        shares = _ratio(sums**2, squares) @ (1 - self.shares)
-        return np.append(shares, rates)
-
-
-def _ratio(above: Array, below: Array) -> Array:
-    """Divide, with 0 where nothing varies."""
-    return np.divide(above, below, out=np.zeros_like(above), where=below > 0)
-
-
-def sequential_pvalue(exceeded: Array, draws: Array) -> Array:
-    """Return the p-values of shuffles that stop once there are enough exceedances."""
-    stopped = exceeded >= ENOUGH_EXCEEDANCES
-    return np.where(stopped, exceeded / draws, (exceeded + 1) / (draws + 1))
+def _region(job: tuple[Any, ...], is_new: Array) -> float:
+    models = (fit_clone(*job, rows=np.flatnonzero(side)) for side in (~is_new, is_new))
+    return adjusted_region_score(*(ModelView(one, job[1]).leaves() for one in models))

@@ -21,14 +21,13 @@ from sklearn_treestab.learners._anchored._rows import Rows
 from sklearn_treestab.learners._c45._classifier import C45Classifier
 from sklearn_treestab.learners._ctree import ConditionalInferenceTreeClassifier
 from sklearn_treestab.learners._training import check_categorical, holds_categories
-from sklearn_treestab.tree._read._inputs import listed_columns
+from sklearn_treestab.tree._read._inputs import check_new_columns, listed_columns
 from sklearn_treestab.tree._read._pipeline._trace import positions_of
 from sklearn_treestab.tree._read._version import flat_steps
 from sklearn_treestab.tree._read._wrappers import is_search, unwrap
 from sklearn_treestab.tree._recipe import build, unheld_in
 from sklearn_treestab.tree._schema import refuse_misspelled
 from sklearn_treestab.utils._dataframes import read_column
-from sklearn_treestab.utils._validation import ParameterError
 
 CARTS = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
 OWN = (C45Classifier, ConditionalInferenceTreeClassifier)
@@ -165,7 +164,7 @@ def plan_for(
 
     ``previous`` has the names of X. Without it, ``stated`` takes them all.
     """
-    names, added = list(rows.names), _check_new_columns(new_columns, rows)
+    names, added = list(rows.names), check_new_columns(new_columns, rows.names)
     if previous is None:
         return Plan(clone(stated), names, names)
     frames = "polars" if type(rows.table).__module__.startswith("polars") else "pandas"
@@ -193,25 +192,6 @@ def plan_for(
         fresh = [] if own_steps else [one for one in added if one not in known]
         inputs = _restrict(model, inputs, usable, fresh, rows, schema.names)
     return Plan(model, inputs, usable, added)
-
-
-def _check_new_columns(new_columns: Any, rows: Rows) -> list[str]:
-    """Return the names of the columns that the user lets in."""
-    picks = [new_columns] if isinstance(new_columns, str) else new_columns
-    picks = () if picks is None else picks
-    if not np.iterable(picks):
-        raise ParameterError.of("new_columns", "a list of columns of X", new_columns)
-    added = []
-    for pick in picks:
-        is_place = isinstance(pick, Integral) and not isinstance(pick, bool)
-        name = rows.names[pick] if is_place and 0 <= pick < len(rows.names) else pick
-        if name not in rows.names:
-            raise ValueError(
-                f"new_columns has {pick!r}, which is no column of X. Give names or "
-                f"positions; the columns begin with {list(rows.names[:10])}."
-            )
-        added.append(name)
-    return added
 
 
 def _seed(model: Any, core: Any) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ from sklearn_treestab.tree._read._pipeline._trace import (
 )
 from sklearn_treestab.tree._read._wrappers import Steps, active_steps, unwrap
 from sklearn_treestab.tree._schema import ANY, IGNORED, NUMBER, Column
+from sklearn_treestab.utils._validation import ParameterError
 
 #: For the columns at some point of a pipeline that still are one input column each: by
 #: position, that input's position.
@@ -51,6 +53,25 @@ def listed_columns(estimator: Any, names: list[str]) -> list[str]:
                 picks = [names[at] for at in positions_of(key, names)]
             listed += [one for one in picks if one in names]
     return listed
+
+
+def check_new_columns(new_columns: Any, names: Sequence[str]) -> list[str]:
+    """Return the names of the columns that the user lets in."""
+    picks = [new_columns] if isinstance(new_columns, str) else new_columns
+    picks = () if picks is None else picks
+    if not np.iterable(picks):
+        raise ParameterError.of("new_columns", "a list of columns of X", new_columns)
+    added = []
+    for pick in picks:
+        is_place = isinstance(pick, Integral) and not isinstance(pick, bool)
+        name = names[pick] if is_place and 0 <= pick < len(names) else pick
+        if name not in names:
+            raise ValueError(
+                f"new_columns has {pick!r}, which is no column of X. Give names or "
+                f"positions; the columns begin with {list(names[:10])}."
+            )
+        added.append(name)
+    return added
 
 
 class Inputs:

@@ -16,14 +16,17 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._read._inputs import Inputs
 from sklearn_treestab.tree._read._libraries import find_reader
-from sklearn_treestab.tree._read._libraries._protocol import TreeReader
-from sklearn_treestab.tree._read._libraries._sklearn import input_names
+from sklearn_treestab.tree._read._libraries._protocol import Reader, TreeReader, is_from
+from sklearn_treestab.tree._read._libraries._sklearn import (
+    DecisionTreeReader,
+    input_names,
+)
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._pipeline._trace import parts_of
 from sklearn_treestab.tree._read._wrappers import Steps, active_steps, unwrap
 from sklearn_treestab.tree._recipe import Recipe, describe, takes_frame
-from sklearn_treestab.tree._schema import Schema, type_of
-from sklearn_treestab.utils._dataframes import as_table
+from sklearn_treestab.tree._schema import ANY, NUMBER, Column, Schema, type_of
+from sklearn_treestab.utils._dataframes import as_table, default_names
 
 _STOCK_FITS = (DecisionTreeClassifier.fit, DecisionTreeRegressor.fit)
 
@@ -118,18 +121,39 @@ class Versions:
         return tuple(steps), tuple(target)
 
 
-def schema_of(model: Any, name: str = "model") -> Schema:
-    """Describe the input columns of any fitted model, with or without trees."""
+def schema_of(model: Any, name: str = "model") -> Schema | None:
+    """Describe the input columns of any fitted model, if it states them."""
     parts = unwrap(model, name=name)
-    core, steps = parts.core, flat_steps(parts.steps)
-    if isinstance(reader := find_reader(core), TreeReader):
-        own = reader.nodes(core).schema
-    else:
-        own = Schema.of(*input_names(core))
-    if not steps:
-        return own
+    own = _own_schema(parts.core)
+    return schema_behind(parts.steps, own) if parts.steps else own
+
+
+def schema_behind(steps: Steps, own: Schema | None) -> Schema | None:
+    """Describe the inputs of fitted ``steps``, whose outputs are read as ``own``."""
+    if not hasattr((steps := flat_steps(steps))[0][1], "n_features_in_"):
+        return None
     names, named = input_names(steps[0][1])
-    return Schema(names, Inputs(steps, len(names)).columns(own.columns), named)
+    inputs = Inputs(steps, len(names))
+    outputs = own.columns if own else [ANY] * (max(inputs.sources, default=0) + 1)
+    return Schema(names, inputs.columns(outputs), named)
+
+
+def _own_schema(core: Any) -> Schema | None:
+    reader = find_reader(core) or Reader()
+    if isinstance(reader, TreeReader):
+        return reader.nodes(core).schema
+    if isinstance(reader, DecisionTreeReader):
+        return reader.first_output(core).schema
+    names, width = reader.fitted_names(core, []), getattr(core, "n_features_in_", 0)
+    coded = getattr(core, "is_categorical_", None)
+    coded = () if coded is None else np.flatnonzero(coded)
+    if is_catboost := is_from(core, "catboost", "CatBoost"):
+        coded, width = core.get_cat_feature_indices(), len(core.feature_names_)
+    schema = Schema.of(names or default_names(width), named=bool(names))
+    if is_catboost or hasattr(core, "coef_") or hasattr(core, "is_categorical_"):
+        kinds = (Column("category") if at in coded else NUMBER for at in range(width))
+        schema = replace(schema, columns=tuple(kinds))
+    return schema if schema.names else None
 
 
 def flat_steps(steps: Steps) -> Steps:
