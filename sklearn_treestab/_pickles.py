@@ -123,7 +123,7 @@ def migration(*classes: type[Any]) -> Callable[[Migrate], Migrate]:
     """
 
     def register(migrate: Migrate, cls: type[Any]) -> None:
-        load = getattr(cls, "__setstate__", lambda self, new: vars(self).update(new))
+        load = getattr(cls, "__setstate__", lambda self, new: self.__dict__.update(new))
 
         def migrate_and_load(self: Any, state: State) -> None:
             migrate(state := dict(state))

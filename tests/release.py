@@ -25,6 +25,10 @@ import sklearn_treestab as ts
 from sklearn_treestab import display, inspection, learners, metrics, model_selection
 from sklearn_treestab.learners._distilled._forest import ForestColumns
 from sklearn_treestab.model_selection._scorer import StabilityScorer, TradeoffScorer
+from sklearn_treestab.tree._nodes import Annotations
+from sklearn_treestab.tree._recipe import Recipe
+from sklearn_treestab.tree._routes import Form, Route, Routes
+from sklearn_treestab.tree._schema import Column, Schema
 
 STORED = Path(__file__).parent / "stored"
 SKLEARN = ".".join(sklearn.__version__.split(".")[:2])
@@ -34,6 +38,7 @@ PACKAGES = [
 ]
 #: The private classes that fitted objects hold.
 PRIVATE = {StabilityScorer, TradeoffScorer, ForestColumns}
+PRIVATE |= {Annotations, Recipe, Form, Route, Routes, Column, Schema}
 
 _rng = np.random.RandomState(0)
 X = _rng.randint(40, size=(120, 3)) / 4

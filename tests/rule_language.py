@@ -46,7 +46,7 @@ def conditions_of(rule):
 def leaves_of_outline(text, X):
     """Mark the rows of each leaf of ``print(tree)``."""
     path, leaves = [], []
-    for line in text.split("\n"):
+    for line in text.split("\nNote: ")[0].split("\n"):
         bars, body = re.fullmatch(r"((?:\|   )*)(.*)", line).groups()
         leaf = re.fullmatch(r"(.*): [^:]* \((?:weight |[\d.]+ rows?)[^:]*\)", body)
         path[len(bars) // 4 :] = [selects(leaf[1] if leaf else body, X)]
@@ -109,9 +109,11 @@ class _Reader:
         if match := self.take(f" (<=?|>=?) ({NUMBER})"):
             values = self.numbers(column)
             marks = COMPARE[match[1]](values, self.numbers(match[2]))
-            return (
-                marks & COMPARE[low[2]](self.numbers(low[1]), values) if low else marks
-            )
+            if low:
+                marks &= COMPARE[low[2]](self.numbers(low[1]), values)
+            if only := self.take(rf" \(only ({NUMBER}) in these rows\)"):
+                assert np.allclose(values[marks], float(only[1])), only[0]
+            return marks
         relation = self.take(r" (=|!=|in|not in) ")[1]
         if relation.endswith("="):
             marks = self.category(column, r"(?:\([^()]*\)|(?! and | or )[^()])+")

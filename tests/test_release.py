@@ -5,6 +5,7 @@ import json
 import lzma
 import pickle
 import pkgutil
+from dataclasses import replace
 
 import joblib
 import numpy as np
@@ -90,8 +91,16 @@ def without_scaling(evaluation):
     return same.fit(release.MIXED, release.Y)
 
 
+def without_blending(tree):
+    """A tree of C4.5 sent a row with a missing value down one branch alone."""
+    return type(tree)(replace(tree._nodes, blends=None, routes={}))
+
+
 #: Results that were wrong in a release, and how to get the recorded ones all the same.
-CORRECTED = {("0.1.0", "evaluation of C4.5"): without_scaling}
+CORRECTED = {
+    **{(one, "tree"): without_blending for one in ("0.1.0", "0.2.0")},
+    ("0.1.0", "evaluation of C4.5"): without_scaling,
+}
 
 
 def test_the_same_program_gives_the_same_answers(folder, record, objects):

@@ -24,6 +24,7 @@ the work grows as rows times depth, as routing does.
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -32,10 +33,12 @@ import numpy as np
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.model_selection._resampling import Data
 from sklearn_treestab.tree._export._rules import path_conditions, split_text
+from sklearn_treestab.tree._export._twins import find_twins
 from sklearn_treestab.tree._export._wording import Worded, with_rounded, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes, join_ranges
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import as_table
 from sklearn_treestab.utils._text import in_order, objects
 from sklearn_treestab.utils._validation import check_count, check_flag, check_number
 
@@ -107,6 +110,8 @@ def split_stability(
           fewer than three such thresholds.
         - ``stand_ins``: a dict from each other feature on which it recurs to the
           share of trees.
+        - ``twins``: the other features that divide its training rows in exactly the
+          same way, so that only column order chose among them.
 
     Examples
     --------
@@ -127,6 +132,8 @@ def worded_tree(resamples: Resamples, rounded: Any = False) -> Worded:
     """Prepare the tree of all rows to be printed beside the evaluation's rows."""
     nodes, views = resamples.full_tree, rows_of_full_tree(resamples)
     worded = worded_for(nodes, *(view.own_rows for view in views))
+    training = as_table(views[0].own_rows), views[0].leaf_positions()
+    worded = replace(worded, twins=find_twins(worded, *training))
     if not check_flag(rounded, "rounded"):
         return worded
     return with_rounded(worded, *((v.own_rows, v.leaf_positions()) for v in views))
@@ -195,6 +202,12 @@ class Recurrence:
                 [
                     self.shares(Counter(found[~own & (found != LEAF)].tolist()))
                     for found, own in zip(self.features.T, same.T, strict=True)
+                ]
+            ),
+            "twins": objects(
+                [
+                    [nodes.feature_names[one] for one in nodes.twins.get(split, ())]
+                    for split in splits.tolist()
                 ]
             ),
         }

@@ -139,6 +139,8 @@ class Nodes:
     #: In rows: the size of the window that updates remember, how many the outputs rest
     #: on, and how many have come since the window last turned.
     window: tuple[int, float, int] | None = None
+    #: For some splits, other features that divided the rows of ``as_tree`` alike.
+    twins: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     #: For some splits, routes that depend on the type of the rows.
     routes: Mapping[int, Routes] = field(default_factory=dict)
     #: Which rows take every branch in part when they are predicted, as ``BLENDED``
@@ -350,7 +352,7 @@ class Nodes:
         for name in _OF_ANY_NODE:
             if (array := getattr(self, name)) is not None:
                 arrays[name] = array[kept]
-        for name in ("branches", "gains", "routes"):
+        for name in ("branches", "gains", "routes", "twins"):
             entries = getattr(self, name).items()
             arrays[name] = {int(places[at]): one for at, one in entries if splits[at]}
         # LightGBM counts its splits and its leaves apart, so their ids can collide.
@@ -421,7 +423,7 @@ def make_nodes(
         return np.full(len(parent), blank if given is None else given, kind)
 
     given = {name: others.pop(name, None) for name in SPLIT_ARRAYS}
-    arrays = {name: filled(given[name], one) for name, one in SPLIT_ARRAYS.items()}
+    arrays: Any = {name: filled(given[name], one) for name, one in SPLIT_ARRAYS.items()}
     for name, same in _DEFAULT_TO.items():
         if given[name] is None:
             arrays[name] = arrays[same]

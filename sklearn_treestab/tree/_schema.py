@@ -43,6 +43,10 @@ class Column(NamedTuple):
     #: For a booster that was read without rows: the columns that it was taken to have
     #: read as numbers. If one of them holds categories, this column holds codes.
     rivals: tuple[int, ...] = ()
+    #: Whether those rows held only whole numbers.
+    whole: bool = False
+    #: Special codes in those rows, such as -999, each with a bound that sets it apart.
+    codes: tuple[tuple[float, float], ...] = ()
 
 
 ANY, NUMBER, IGNORED = Column(), Column("number"), Column("ignored")

@@ -296,7 +296,7 @@ class Tree:
         if show_missing is not None:
             shown = range(len(nodes.feature_names) if show_missing else 0)
             nodes = replace(nodes, features_with_missing=frozenset(shown))
-        rules = rule_texts(nodes, nodes.leaves, "readable")
+        rules = rule_texts(nodes, nodes.leaves)
         if names:
             titles = (leaf_title(nodes, leaf) for leaf in nodes.leaves)
             rules = [f"{a}: {b}" for a, b in zip(titles, rules, strict=True)]
@@ -409,7 +409,8 @@ def _with_names(nodes: Nodes, names: Any) -> dict[int, str]:
     """Return the names of a tree's leaves, once the user's ``names`` are among them."""
     if not hasattr(names, "items"):
         raise ParameterError.of("names", "a dict from leaves' ids to names", names)
-    ids, found = nodes.ids[nodes.leaves].tolist(), dict(nodes.annotations.names)
+    ids = nodes.ids[nodes.leaves].tolist()
+    found: dict[int, Any] = dict(nodes.annotations.names)
     for leaf, name in names.items():
         if isinstance(leaf, bool) or leaf not in ids:
             raise ValueError(

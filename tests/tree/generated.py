@@ -272,6 +272,7 @@ REFUSALS = (
     "None from NaN",
     "An indicator of",
     "has missing dates or durations",
+    "does not record which of its columns",
 )
 
 

@@ -188,12 +188,14 @@ def test_lightgbm_leaves_are_those_of_its_wrapper():
 def test_lightgbm_categories_stay_with_their_column():
     X = pd.DataFrame({"size": pd.Categorical(np.repeat([*"SMLX"], 30)), "shop": CODES})
     model = light(min_split_gain=1).fit(X, Y, categorical_feature=["shop"])
-    assert_follows(model, X)
     assert "shop = 2" in " ".join(assert_follows(model, X, read_with=X).rules())
+    with pytest.raises(ValueError, match=r"categorical_feature.*as_trees\(model, X\)"):
+        as_trees(model)
     model.fit(X, Y + 20 * (X["size"] == "M"), categorical_feature=["shop"])
     assert "size = M" in " ".join(assert_follows(model, X, read_with=X).rules())
-    with pytest.raises(ValueError, match=r"'size'.*as_trees\(model, X\)"):
-        as_trees(model)[0].apply(X)
+    with pytest.raises(ValueError, match=r"as_trees\(model, X\)"):
+        as_trees(model)
+    assert_follows(light().fit(X.assign(shop=CODES * 2), Y), X)
 
 
 def test_lightgbm_ordered_categories_need_rows():

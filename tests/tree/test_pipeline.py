@@ -83,10 +83,9 @@ def test_scaling_does_not_show_in_the_rules():
     )
     scaled = as_tree(fit(X_WINE, Y_WINE, pp.StandardScaler(), max_depth=2))
 
-    def cuts(tree):  # the side of a row right on a cut depends on rounding
-        return [rule.replace("=", "") for rule in tree.rules()]
-
-    assert cuts(scaled) == cuts(bare)
+    # The side of a row right on a threshold depends on rounding.
+    assert scaled._nodes.bound == pytest.approx(bare._nodes.bound, nan_ok=True)
+    assert scaled.rules(X_WINE, rounded=True)[0].startswith("if proline <= 750 and")
 
 
 def test_every_container(container):

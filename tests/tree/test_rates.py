@@ -125,7 +125,8 @@ def test_a_target_of_the_wrong_kind():
 def test_format_2_still_loads():
     tree = Tree.from_json(FORMAT_2)
     assert tree.predict_proba([[20], [50]]).tolist() == [[0.75, 0.25], [0.4, 0.6]]
-    assert json.loads(FORMAT_2).items() <= json.loads(tree.to_json()).items()
+    then, now = json.loads(FORMAT_2), json.loads(tree.to_json())
+    assert (now["nodes"], now["recipe"]["learner"]) == (then["nodes"], then["learner"])
     labels_only = replace(tree._nodes, probabilities=None, observed=None)
     assert Tree(labels_only) == tree
     assert Tree.from_json(FORMAT_2.replace("[0.4, 0.6]", "[0.3, 0.7]")) != tree

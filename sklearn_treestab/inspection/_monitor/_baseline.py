@@ -114,7 +114,7 @@ class Baseline:
     def rules(self) -> Array:
         """The conditions of each segment."""
         nodes = self.nodes
-        return objects(self.bands or path_conditions(nodes, nodes.leaves, "readable"))
+        return objects(self.bands or path_conditions(nodes, nodes.leaves))
 
     @cached_property
     def shown(self) -> Array:

@@ -20,6 +20,7 @@ from sklearn_treestab.tree._read._version import Versions
 from sklearn_treestab.tree._routes import NO_ROUTE, NoRouteError
 from sklearn_treestab.tree._schema import (
     IGNORED,
+    Column,
     Schema,
     look_alikes,
     refuse_misspelled,
@@ -139,7 +140,7 @@ def in_columns(nodes: Nodes, rows: Rows) -> Nodes:
     moved = np.array([*(places[name] for name in matched), LEAF], dtype=np.intp)
     nodes = _as_for_rows(nodes, rows, moved)
     known = dict(zip(matched, nodes.schema.columns, strict=True))
-    columns = tuple(known.get(name, IGNORED)._replace(rivals=()) for name in places)
+    columns = tuple(Column(*known.get(name, IGNORED)[:3]) for name in places)
     heaviest = nodes.heaviest_branches()
     lacks_unseen = np.isnan(nodes.threshold) & (nodes.unseen == NO_ROUTE)
     return replace(
@@ -165,7 +166,9 @@ def _as_for_rows(nodes: Nodes, rows: Rows, columns: Array) -> Nodes:
 
     with suppress(NoRouteError):  # the tree's own arrays then say where rows go
         nodes = for_types(nodes, rows.table, locate)
-    return replace(nodes, routes={}, blends=None, floor=np.full(len(nodes), -np.inf))
+    return replace(
+        nodes, routes={}, twins={}, blends=None, floor=np.full(len(nodes), -np.inf)
+    )
 
 
 def as_next_version(nodes: Nodes, root: Nodes, old: Nodes, previous: Nodes) -> Nodes:

@@ -23,9 +23,9 @@ from sklearn_treestab.tree._schema import IN_UTC
 from sklearn_treestab.utils._dataframes import as_category
 from sklearn_treestab.utils._decimals import rounded_down, roundings
 
-#: "uniform" writes ``<=`` and ``>`` alone. "readable" also writes ``<`` and ``>=``,
-#: where that gives a round number. "names" is the released spelling of column names.
-Style: TypeAlias = Literal["uniform", "readable", "names"]
+#: "uniform" writes ``<=`` and ``>`` alone. "names" spells the transformers' columns,
+#: which fitted pipelines hold: it writes ``<`` and ``>=`` to get a round number.
+Style: TypeAlias = Literal["uniform", "names"]
 
 #: No two decimals of this many digits round to the same float32.
 _ROUND_DIGITS = 6
@@ -42,6 +42,18 @@ class Limit(NamedTuple):
 
     bound: float
     resolution: float = 0.0
+
+
+class Notation(NamedTuple):
+    """How to write the thresholds of one feature."""
+
+    style: Style = "uniform"
+    #: Its NumPy type, if it holds dates or durations.
+    time_type: str | None = None
+    #: Whether to write whole numbers.
+    whole: bool = False
+    #: As ``Column.codes``.
+    codes: tuple[tuple[float, float], ...] = ()
 
 
 _BOTTOM, _TOP = Limit(-math.inf), Limit(math.inf)
@@ -77,7 +89,7 @@ def written_threshold(limit: Limit, style: Style) -> tuple[float, bool]:
 
     most = _FLOAT64_DIGITS if style == "names" else _ROUND_DIGITS
     for number in roundings(bound, most):
-        if (number <= bound or style != "uniform") and stands_in(number, slack):
+        if (number <= bound or style == "names") and stands_in(number, slack):
             return number, number <= bound
     for digits in range(_FLOAT32_DIGITS, _FLOAT64_DIGITS):
         # Half a step down lies the last float32 that takes branch 0.
@@ -185,10 +197,8 @@ class Interval:
     def _holds(self, number: float) -> bool:
         return dict(self.markers).get(number, self._in_ranges(number))
 
-    def describe(
-        self, name: str, show_missing: bool, style: Style, time_type: str | None = None
-    ) -> str:
-        """Put the interval in words, as dates or durations if it has a NumPy type."""
+    def describe(self, name: str, show_missing: bool, notation: Notation) -> str:
+        """Put the interval in words."""
         if self.is_imputed and show_missing:
             name = f"imputed({name})"
         odd = [(m, is_in) for m, is_in in self.markers if is_in != self._in_ranges(m)]
@@ -196,7 +206,7 @@ class Interval:
         unless = [f"{name} != {_marker_text(m)}" for m, is_in in odd if not is_in]
         if self.ranges == ((_BOTTOM, _TOP),):
             return _all_but(name, unless, self.takes_missing, show_missing)
-        options = [_inequality(name, *one, style, time_type) for one in self.ranges]
+        options = [_inequality(name, *one, notation) for one in self.ranges]
         options += added
         if self.takes_missing and (show_missing or not options):
             options.append(f"{name} is missing")
@@ -207,9 +217,9 @@ class Interval:
         return " and ".join([_either(name, options), *unless])
 
 
-def _inequality(
-    name: str, low: Limit, high: Limit, style: Style, time_type: str | None
-) -> str:
+def _inequality(name: str, low: Limit, high: Limit, notation: Notation) -> str:
+    style, time_type, whole, codes = notation
+
     def write(limit: Limit) -> tuple[str, bool]:
         if time_type is not None and abs(limit.bound) < _MOST_TICKS:
             count = np.array(math.floor(limit.bound), np.int64)
@@ -217,16 +227,23 @@ def _inequality(
             if time_type.endswith(IN_UTC):
                 text += " 00:00:00" * (" " not in text) + IN_UTC
             return text, True
+        if whole and math.isfinite(limit.bound):
+            return number_text(float(math.floor(limit.bound))), True
         number, is_below = written_threshold(limit, style)
         return number_text(number), is_below
 
     (start, start_is_out), (end, end_is_in) = write(low), write(high)
     upper = f"{name} {'<=' if end_is_in else '<'} {end}"
     if low.bound == -math.inf:
-        return upper
-    if high.bound == math.inf:
-        return f"{name} {'>' if start_is_out else '>='} {start}"
-    return f"{start} {'<' if start_is_out else '<='} {upper}"
+        text = upper
+    elif high.bound == math.inf:
+        text = f"{name} {'>' if start_is_out else '>='} {start}"
+    else:
+        text = f"{start} {'<' if start_is_out else '<='} {upper}"
+    for code, bound in codes:
+        if low.bound < code <= high.bound and bound in (low.bound, high.bound):
+            return f"{text} (only {_marker_text(code)} in these rows)"
+    return text
 
 
 @dataclass(frozen=True)

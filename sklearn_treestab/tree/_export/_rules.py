@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable
 from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sklearn_treestab.tree._export._conditions import (
     Interval,
+    Limit,
+    Notation,
     Style,
     Subset,
     category_texts,
     name_text,
     quoted,
+    written_threshold,
 )
 from sklearn_treestab.tree._export._rate_text import leaf_notes
 from sklearn_treestab.tree._export._wording import Worded
@@ -42,14 +46,40 @@ def _any_value(nodes: Nodes, split: int) -> Interval | Subset:
     return Subset() if split in nodes.branches else Interval()
 
 
+_NOTATIONS: WeakKeyDictionary[Nodes, dict[int, Notation]] = WeakKeyDictionary()
+
+
+def _notation(nodes: Nodes, feature: int) -> Notation:
+    """Write a column of whole numbers as such, unless its thresholds are halves."""
+    known = _NOTATIONS.setdefault(nodes, {})
+    if feature not in known:
+        column = nodes.schema.columns[feature]
+        own = (nodes.feature == feature) & np.isfinite(nodes.bound)
+        limits = map(Limit, nodes.bound[own].tolist(), nodes.resolution[own].tolist())
+        whole = column.whole and any(
+            written_threshold(one, "uniform")[0] % 0.5 for one in limits
+        )
+        time_type = nodes.times.get(feature) if isinstance(nodes, Worded) else None
+        is_time = (column.dtype or "").startswith(("datetime", "timedelta"))
+        # Beyond this count lies only a threshold that parts off the missing times.
+        if is_time and (np.abs(nodes.bound[own]) < 2.0**61).all():
+            time_type = time_type or column.dtype
+        known[feature] = Notation("uniform", time_type, whole, column.codes)
+    return known[feature]
+
+
 def _describe(
-    nodes: Nodes, feature: int, condition: Interval | Subset, style: Style
+    nodes: Nodes,
+    feature: int,
+    condition: Interval | Subset,
+    style: Style,
+    may_be_missing: bool = True,
 ) -> str:
     name = name_text(nodes.feature_names[feature], style)
-    show_missing = feature in nodes.features_with_missing
+    show_missing = may_be_missing and feature in nodes.features_with_missing
     if isinstance(condition, Interval):
-        time_type = nodes.times.get(feature) if isinstance(nodes, Worded) else None
-        return condition.describe(name, show_missing, style, time_type)
+        notation = Notation(style) if style == "names" else _notation(nodes, feature)
+        return condition.describe(name, show_missing, notation)
     closed = _covers_the_rows(nodes, feature, condition.inside + condition.outside)
     return condition.describe(name, show_missing, style, closed)
 
@@ -120,10 +150,23 @@ def rule_texts(
     ]
 
 
-def branch_text(nodes: Nodes, split: int, branch: int, style: Style = "uniform") -> str:
+def _missing_values_reach(nodes: Nodes, split: int) -> bool:
+    """Say whether no split above has sent the feature's missing values elsewhere."""
+    feature, node = nodes.feature[split], split
+    if feature not in nodes.features_with_missing or nodes.blends is not None:
+        return True
+    while node:
+        node, branch = nodes.parent[node], nodes.branch[node]
+        if nodes.feature[node] == feature and nodes.missing[node] not in (branch, -1):
+            return False
+    return True
+
+
+def branch_text(nodes: Nodes, split: int, branch: int) -> str:
     """Describe the rows that take one branch of one split."""
     condition = _any_value(nodes, split).narrowed(nodes, split, int(branch))
-    text = _describe(nodes, int(nodes.feature[split]), condition, style)
+    feature, may_be_missing = nodes.feature[split], _missing_values_reach(nodes, split)
+    text = _describe(nodes, int(feature), condition, "uniform", may_be_missing)
     return text + _ROUNDED * (split in _rounded_splits(nodes))
 
 
@@ -148,9 +191,9 @@ def phrase_split(nodes: Nodes, split: int) -> tuple[str, list[str]]:
         groups[unseen] and _covers_the_rows(nodes, feature, known)
     ):
         answers[unseen].append("other")
-    if (
-        missing := nodes.missing[split]
-    ) >= 0 and feature in nodes.features_with_missing:
+    is_shown = feature in nodes.features_with_missing
+    missing = nodes.missing[split]
+    if missing >= 0 and is_shown and _missing_values_reach(nodes, split):
         answers[missing].append("missing")
     name = name_text(nodes.feature_names[feature], "uniform")
     return name, [" or ".join(answer) or "no value" for answer in answers]
@@ -185,9 +228,21 @@ def outline(nodes: Nodes) -> str:
 
     if len(nodes) == 1:
         return "always" + ending(0)
-    return "\n".join(
+    lines = [
         indent(nodes.depths[node] - 1)
-        + branch_text(nodes, int(nodes.parent[node]), nodes.branch[node], "readable")
+        + branch_text(nodes, int(nodes.parent[node]), nodes.branch[node])
         + ending(node)
         for node in range(1, len(nodes))
+    ]
+    return "\n".join([*lines, *(twin_text(nodes, split) for split in nodes.twins)])
+
+
+def twin_text(nodes: Nodes, split: int) -> str:
+    """Say which other columns divide a split's rows just as it does."""
+    names = [name_text(nodes.feature_names[k], "uniform") for k in nodes.twins[split]]
+    more = f" and {len(names) - 3} more" * (len(names) > 3)
+    return (
+        f"Note: in these rows the split {split_text(nodes, split)} has an "
+        f"exact twin in {', '.join(names[:3])}{more}. Only column order or the seed "
+        "chose between them."
     )

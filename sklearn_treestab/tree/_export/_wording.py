@@ -33,6 +33,8 @@ from sklearn_treestab.utils._labels import as_factor
 
 #: Nanoseconds count to about this.
 _LONGEST_DURATION = np.timedelta64(290 * 365, "D")
+#: A value of fewer rows is an outlier, which a stored tree must not reveal.
+_LEAST_ROWS_OF_A_CODE = 5
 
 
 @dataclass(eq=False)
@@ -55,6 +57,8 @@ class Rows:
         self._missing: dict[int, bool] = {}
         self._numbers: dict[int, Array] = {}
         self._categories: dict[int, Array] = {}
+        #: Each column's least and greatest number, if several rows share it.
+        self.shared_ends: set[tuple[int, float]] = set()
         #: The type of each column of dates or durations, once its numbers are read.
         self.times: dict[int, str] = {}
         self._has_zone = time_columns(self.table)
@@ -77,7 +81,10 @@ class Rows:
                 zone = IN_UTC * self._has_zone[position]
                 self.times[position] = entries.dtype.name + zone
             values = numeric_column(self.table, position, name)
-            self._numbers[position] = np.unique(values[~np.isnan(values)])
+            values, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+            self._numbers[position], ends = values, [0, -1][: len(values)]
+            shared = values[ends][counts[ends] >= _LEAST_ROWS_OF_A_CODE]
+            self.shared_ends |= {(position, one) for one in shared.tolist()}
         return self._numbers[position]
 
     def categories(self, position: int, name: str) -> Array:
@@ -88,7 +95,7 @@ class Rows:
         return self._categories[position]
 
 
-def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
+def worded_for(nodes: Nodes, *tables: Any, style: Style = "uniform") -> Worded:
     """Prepare a tree to be printed beside the rows of some tables, or :class:`Rows`.
 
     Its conditions then mention missing values and unseen categories only where the
@@ -106,6 +113,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
     seen: dict[int, frozenset[Any]] = dict.fromkeys(listed, frozenset())
     numbers: dict[int, list[Array]] = {}
     times: dict[int, str] = {}
+    shared: dict[int, set[float]] = {feature: set() for feature in with_thresholds}
     for rows in samples:
         positions = nodes.schema.locate(rows.table, features)
         for feature, position in zip(features, positions, strict=True):
@@ -122,12 +130,20 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
                     seen[feature] |= {known[int(k)] for k in found[~np.isnan(found)]}
             if feature in with_thresholds:
                 numbers.setdefault(feature, []).append(rows.numbers(position, name))
+                shared[feature] |= {v for at, v in rows.shared_ends if at == position}
                 if position in rows.times:
                     times[feature] = rows.times[position]
-    bound = nodes.bound.copy()
+    bound, columns = nodes.bound.copy(), list(nodes.schema.columns)
     for feature, parts in numbers.items():
-        values = np.sort(np.concatenate(parts)) if parts[1:] else parts[0]
+        values = np.unique(np.concatenate(parts)) if parts[1:] else parts[0]
         splits = numeric[nodes.feature[numeric] == feature]
+        ends = shared[feature] - {*nodes.sentinel[splits]}
+        columns[feature] = columns[feature]._replace(
+            whole=bool(len(values)) and bool((values == np.floor(values)).all()),
+            codes=()
+            if feature in times
+            else _special_codes(values, ends, bound[splits]),
+        )
         for split in _too_short(nodes, splits, values, style):
             place = np.searchsorted(values, nodes.bound[split])
             nearest = values[max(place - 1, 0) : place + 1]
@@ -136,6 +152,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
             apart = splits[bound[splits] < _earliest(values, times[feature])]
             bound[apart], resolution[apart] = -math.inf, 0.0
     changes: dict[str, Any] = {
+        "schema": replace(nodes.schema, columns=tuple(columns)),
         "bound": bound,
         "times": {} if style == "names" else times,
         "resolution": resolution,
@@ -144,6 +161,26 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "readable") -> Worded:
         "routes": {},
     }
     return Worded(**nodes.state() | changes)
+
+
+def _special_codes(
+    values: Array, shared: set[float], bounds: Array
+) -> tuple[tuple[float, float], ...]:
+    """Pair each code with the ``bounds`` that part it from all other ``values``.
+
+    A code is a ``shared`` end of the values that lies further from the others than
+    these do from each other, or that alone is negative, or is all nines.
+    """
+    found = []
+    for code, rest in (values[:1], values[1:]), (values[-1:], values[-2::-1]):
+        if len(rest) < 3 or (end := code.item()) not in shared or math.isinf(end):
+            continue
+        gap, low = abs(end - rest[0]), min(end, rest[0])
+        is_nines = set(f"{abs(end):g}") <= {"9", "."} and gap > abs(end) / 2
+        if gap > abs(rest[-1] - rest[0]) or end < 0 <= rest[0] or is_nines:
+            apart = bounds[(bounds >= low) & (bounds < max(end, rest[0]))]
+            found += [(end, one) for one in np.unique(apart).tolist()]
+    return tuple(found)
 
 
 def _earliest(values: Array, time_type: str) -> float:
@@ -165,9 +202,8 @@ def _too_short(nodes: Nodes, splits: Array, values: Array, style: Style) -> list
     is_near = np.searchsorted(values, bound - 2 * reach) < np.searchsorted(
         values, bound + 2 * reach, "right"
     )
-    styles: set[Style] = {style} if style == "names" else {"uniform", "readable"}
 
-    def count_below(split: int, style: Style) -> int:
+    def count_below(split: int) -> int:
         limit = Limit(float(nodes.bound[split]), float(nodes.resolution[split]))
         number, is_in = written_threshold(limit, style)
         return int(np.searchsorted(values, number, "right" if is_in else "left"))
@@ -175,7 +211,7 @@ def _too_short(nodes: Nodes, splits: Array, values: Array, style: Style) -> list
     return [
         split
         for split, count in zip(splits[is_near].tolist(), below[is_near], strict=True)
-        if any(count_below(split, one) != count for one in styles)
+        if count_below(split) != count
     ]
 
 
@@ -186,6 +222,7 @@ def checked_on(nodes: Nodes, X: Any) -> Nodes:
     return replace(
         nodes,
         features_with_missing=with_missing,
+        schema=worded.schema,
         missing=worded.missing,
         resolution=worded.resolution,
     )
@@ -223,8 +260,22 @@ def with_rounded(nodes: Worded, *samples: tuple[Any, Array]) -> Worded:
             if short != exact:
                 bound[split], resolution[split] = short, 0.0
                 rounded.add(split)
+    columns = tuple(
+        one._replace(
+            codes=tuple(
+                (code, float(new))
+                for code, old in one.codes
+                for new in bound[(nodes.feature == at) & (nodes.bound == old)]
+            )
+        )
+        for at, one in enumerate(nodes.schema.columns)
+    )
     return replace(
-        nodes, bound=bound, resolution=resolution, rounded=frozenset(rounded)
+        nodes,
+        schema=replace(nodes.schema, columns=columns),
+        bound=bound,
+        resolution=resolution,
+        rounded=frozenset(rounded),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from sklearn_treestab.tree._export._twins import find_twins
 from sklearn_treestab.tree._export._wording import Rows, checked_on
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._rates import with_observed
@@ -15,7 +16,7 @@ from sklearn_treestab.tree._serialize._nested import check_names
 from sklearn_treestab.tree._serialize._records import label_array
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import plain
+from sklearn_treestab.utils._dataframes import as_table, plain
 from sklearn_treestab.utils._validation import check_weights, require_rows
 
 
@@ -87,8 +88,11 @@ def as_tree(
     nodes = Versions(view).read()
     if X is not None:
         nodes = checked_on(nodes, view.own_rows)
-    if y is not None:
-        nodes = with_observed(nodes, nodes.positions(view.leaves()), y, weights)
+        reached = nodes.positions(view.leaves())
+        twins = find_twins(nodes, as_table(view.own_rows), reached)
+        nodes = replace(nodes, twins=twins)
+        if y is not None:
+            nodes = with_observed(nodes, reached, y, weights)
     return Tree(_renamed(nodes, feature_names, class_names))
 
 

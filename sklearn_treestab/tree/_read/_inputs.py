@@ -48,7 +48,7 @@ def listed_columns(estimator: Any, names: list[str]) -> list[str]:
         ):
             if part == "drop" or callable(key) or isinstance(key, slice):
                 continue
-            picks = [key] if np.isscalar(key) else list(key)
+            picks: Any = [key] if np.isscalar(key) else list(key)
             if step is first and not all(isinstance(one, str) for one in picks):
                 picks = [names[at] for at in positions_of(key, names)]
             listed += [one for one in picks if one in names]

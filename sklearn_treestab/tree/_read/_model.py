@@ -325,10 +325,16 @@ class ModelView:
         core = self.parts.core
         reader = require_reader(core, self.name)
         if reader.kind != "tree":
-            way_out = "as_trees" if reader.kind == "ensemble" else "leaf_ids"
+            way_out = (
+                "Distil it into one tree with learners.DistilledTreeClassifier or "
+                "DistilledTreeRegressor. Whole, it works in StabilityCV, "
+                "importance_stability and change_report; as_trees lists its members."
+                if reader.kind == "ensemble"
+                else f"Use leaf_ids for this {reader.kind}."
+            )
             raise UnreadableTreeError(
                 f"{self.name} is or ends in {type(core).__name__}, which is not a "
-                f"single tree. Use {way_out} for this {reader.kind}."
+                f"single tree. {way_out}"
             )
         if splits_only and isinstance(reader, DecisionTreeReader):
             return reader.first_output(core)

@@ -106,7 +106,8 @@ class Versions:
     @cached_property
     def _described(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """The steps, and the transformers of the target."""
-        steps, core = [], self.parts.core
+        steps: list[Any] = []
+        core = self.parts.core
         followers = [*(step for _, step in self.steps[1:]), core]
         for (name, step), follower in zip(self.steps, followers, strict=False):
             if not steps and type(step) is ColumnTransformer:
@@ -193,5 +194,8 @@ def with_types(schema: Schema, table: Any, used: list[int]) -> Schema:
     except ValueError:
         places = schema.locate(table, features := used)
     for feature, place in zip(features, places, strict=True):
-        columns[feature] = columns[feature]._replace(dtype=type_of(table, place))
+        dtype = type_of(table, place)
+        columns[feature] = columns[feature]._replace(
+            dtype=dtype, whole=dtype == "integer"
+        )
     return replace(schema, columns=tuple(columns))

@@ -45,7 +45,11 @@ def read_schema(header: RecordReader) -> Schema:
             one.fail("its 'dtype' is unknown")
         listed = one.get("categories", list, "a list", [])
         categories = tuple(one.scalar(value, "a category") for value in listed)
-        columns[name] = Column(kind, dtype, categories, one.indices("rivals"))
+        whole = one.get("whole", bool, "true or false", False)
+        pairs = ({"codes": pair} for pair in one.get("codes", list, "a list", []))
+        codes = (one.inner("codes", {"codes"}, k).numbers("codes", 2) for k in pairs)
+        rivals, special = one.indices("rivals"), tuple((a, b) for a, b in codes)
+        columns[name] = Column(kind, dtype, categories, rivals, whole, special)
     return Schema(tuple(names), tuple(columns.values()), named, complete)
 
 

@@ -40,7 +40,7 @@ _NODE_KEYS = frozenset(
     {"id", "value", "weight", "probabilities"}
     | {"rows", "effective_rows", "observed", "variance"}
 )
-_SPLIT_KEYS = _NODE_KEYS | SPLIT_KEYS | {"children", "gains"}
+_SPLIT_KEYS = _NODE_KEYS | SPLIT_KEYS | {"children", "gains", "twins"}
 
 
 def write_json(nodes: Nodes) -> str:
@@ -109,6 +109,8 @@ def _record(nodes: Nodes, node: int) -> dict[str, Any]:
         record["probabilities"] = nodes.probabilities[node].tolist()
     if node in nodes.gains:
         record["gains"] = list(map(float, nodes.gains[node]))
+    if node in nodes.twins:
+        record["twins"] = [nodes.feature_names[one] for one in nodes.twins[node]]
     return record | _observations(nodes, node)
 
 
@@ -155,7 +157,15 @@ def read_json(text: Any, max_size: int) -> Nodes:
         for leaf, reader in zip(ids, readers, strict=True)
         if "name" in reader.record
     }
+    twins = {
+        at: one.names("twins")
+        for at, one in enumerate(readers)
+        if "twins" in one.record
+    }
+    if not index.keys() >= set().union(*twins.values()):
+        header.fail("'twins' must list names from 'features'")
     nodes = make_nodes(
+        twins={at: tuple(map(index.get, listed)) for at, listed in twins.items()},
         schema=schema,
         recipe=read_recipe(header, 0 if classes is None else len(classes)),
         annotations=read_annotations(header, names),

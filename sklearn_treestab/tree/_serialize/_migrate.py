@@ -54,6 +54,8 @@ def with_exceptions(nodes: Nodes, exceptions: Mapping[int, Any]) -> Nodes:
     entries, routes, columns = {}, dict(nodes.routes), list(nodes.schema.columns)
     for node, own in exceptions.items():
         try:
+            if not set(own.get("columns", ())) <= set(range(len(columns))):
+                raise KeyError
             table, active = _table(nodes.route_at(node), own)
             entries[node] = active._asdict()
             if len(table) > 1 or "nan" in own:

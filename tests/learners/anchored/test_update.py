@@ -222,7 +222,7 @@ def test_a_decision_threshold_stays():
 def test_columns_come_go_and_move():
     X, y = draw(16)
     X = X.rename(columns={"c": "renamed"})[["renamed", "e", "b", "a"]]
-    model = Regressor(true_tree()).fit(X, y)
+    model = Regressor(true_tree(), new_columns=["renamed"]).fit(X, y)
     (row,) = changed(model).itertuples()
     assert (row.action, row.reason, row.before) == ("regrown", "lost column", "c <= 0")
     assert row.after.startswith("renamed")

@@ -1,0 +1,100 @@
+"""Rules that read well: whole numbers, special codes, missing values and twins."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+
+from sklearn_treestab import StabilityCV, Tree, as_tree
+from sklearn_treestab.inspection import split_stability
+from tests.trees import cut, leaf
+
+COUNTS = np.arange(140) % 7
+
+
+def cart(**options):
+    return DecisionTreeRegressor(random_state=0, **options)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float64", "Int64"])
+def test_whole_numbers_behind_a_scaler(dtype):
+    X = pd.DataFrame({"count": COUNTS**2 % 11}, dtype=dtype)
+    model = make_pipeline(StandardScaler(), cart()).fit(X, COUNTS)
+    assert re.search(r"\.\d{6}", str(as_tree(model)))
+    tree = Tree.from_json(as_tree(model, X).to_json())
+    assert tree.rules() == as_tree(model).rules(X)
+    assert all(
+        re.fullmatch(r"if (\d < )?count (<=|>) \d then .*", r) for r in tree.rules()
+    )
+    # Rows with fractions need the exact thresholds again.
+    assert re.search(r"\.\d{6}", " ".join(tree.rules(X.astype(float) + 0.25)))
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [(-999, "x <= -499.5 (only -999 in"), (999, "x > 502.5 (only 999 in")],
+)
+def test_a_special_code_is_explained_where_rows_are_known(code, text):
+    X = pd.DataFrame({"x": np.where(np.arange(140) < 30, code, COUNTS)})
+    model = cart().fit(X, X.x == code)
+    tree = Tree.from_json(as_tree(model, X).to_json())
+    assert str(tree).count("only") == 1
+    assert text in str(tree)
+    assert text in " ".join(as_tree(model).rules(X))
+    assert f"(only {code} in" in " ".join(tree.rules(X, rounded=True))
+    assert "only" not in str(as_tree(model))
+
+
+def test_a_lone_outlier_is_no_code():
+    X = pd.DataFrame({"x": [*COUNTS, 123456]})
+    assert "123456" not in as_tree(cart().fit(X, X.x > 9), X).to_json()
+
+
+def test_missing_values_are_not_mentioned_where_none_can_come():
+    below = cut("x", 2.5, leaf("a"), leaf("b")) | {"missing": 0}
+    tree = Tree.from_nested(cut("x", np.inf, below, leaf("c")) | {"missing": 1})
+    text = str(as_tree(tree, pd.DataFrame({"x": [1, 3, None]})))
+    assert [line.split(":")[0] for line in text.splitlines()] == [
+        *("x is not missing", "|   x <= 2.5", "|   x > 2.5", "x is missing")
+    ]
+
+
+def test_a_twin_is_named():
+    X = pd.DataFrame({"months": COUNTS * 12, "years": -COUNTS, "noise": np.arange(140)})
+    tree = as_tree(cart(max_depth=1).fit(X, COUNTS > 2), X)
+    own, other = ("months", "years")[:: 1 if "months" in tree.rules()[0] else -1]
+    assert re.search(f"{own}.* exact twin in {other}\\.", str(tree))
+    assert str(Tree.from_json(tree.to_json())) == str(tree)
+    evaluation = StabilityCV(cart(max_depth=1), n_repeats=2).fit(X, COUNTS > 2)
+    assert split_stability(evaluation)["twins"].tolist() == [[other]]
+
+
+@given(st.integers(0, 2**32))
+def test_twins_against_a_search_of_all_thresholds(seed):
+    rng = np.random.default_rng(seed)
+    base = rng.integers(8, size=(120, 2))
+    X = np.column_stack([base, base[:, 0] // 2, -base[:, 1], base.sum(axis=1)]) * 1.0
+    X[base[:, 0] == rng.integers(8), 2] = np.nan
+    model = cart(max_depth=3).fit(X, base @ [2, 1] + rng.normal(size=120))
+    nodes, paths = as_tree(model, X)._nodes, model.decision_path(X).toarray() > 0
+    for split in nodes.splits.tolist():
+        here = paths[:, nodes.ids[split]]
+        left = paths[here, nodes.ids[split + 1]]
+        expected = [
+            feature
+            for feature, values in enumerate(X[here].T)
+            if feature != nodes.feature[split]
+            and here.sum() >= 20
+            and any(
+                len(set(left ^ ((values <= t) | (np.isnan(values) & side)))) == 1
+                for t in values
+                for side in (False, True)
+            )
+        ]
+        assert list(nodes.twins.get(split, ())) == expected
