@@ -12,7 +12,11 @@ from sklearn_treestab.display._plot._canvas import columns_of
 from sklearn_treestab.inspection._resamples import Resamples
 from sklearn_treestab.inspection._significance._verdicts import ALPHA, Trial
 from sklearn_treestab.tree._export._rate_text import class_text, write_rates
-from sklearn_treestab.tree._export._rules import format_prediction, phrase_split
+from sklearn_treestab.tree._export._rules import (
+    format_prediction,
+    leaf_title,
+    phrase_split,
+)
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import percent, plural
@@ -50,6 +54,8 @@ class Box:
     children: list[int] = field(default_factory=list)
     #: A leaf's rate and the ends of its interval, on a scale from 0 to 1.
     bar: tuple[float, ...] = ()
+    #: A leaf's id, and its name if it has one.
+    name: str = ""
 
 
 def check_names(names: Any) -> list[str]:
@@ -63,6 +69,7 @@ def plain_boxes(nodes: Nodes) -> list[Box]:
     """Put each node in words, in preorder."""
     boxes = [Box("", weight=weight) for weight in nodes.weight]
     for leaf in nodes.leaves.tolist():
+        boxes[leaf].name = leaf_title(nodes, leaf)
         boxes[leaf].title = format_prediction(nodes, leaf)
         if nodes.classes is not None:
             boxes[leaf].title = class_text(nodes.classes[nodes.value[leaf]])

@@ -27,5 +27,5 @@ def loans(seed, n_rows=1500, worst=0.25):
 def text_of(report):
     page = report.to_html()
     assert not re.search(r"(?<!missing=)\bnan\b", page)
-    body = re.sub("</(t[dh]|d[td]|p|h[12])>", " ", page[page.index("<body>") :])
+    body = re.sub("<br>|</(t[dh]|d[td]|p|h[12])>", " ", page[page.index("<body>") :])
     return re.sub(" +", " ", html.unescape(re.sub("<[^>]*>", "", body)))

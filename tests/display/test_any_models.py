@@ -115,7 +115,7 @@ def test_rules_find_planted_flips_and_no_others():
     model = tree().fit(X[["u"]], X.u > 0.5)
     both = Predictions(model, model, X)
     columns = {"column": np.arange(3), "name": X.columns.to_numpy(object)}
-    columns |= {"before": np.ones(3), "after": np.ones(3)}
+    columns |= {"total": np.ones(3)}
     planted = ((X.age <= 30) & (X.home == "rent")).to_numpy()
     (rule,) = concentrations(both, {"up": planted}, columns)
     assert set(rule["rule"].split(" and ")) == {"age <= 30", "home = rent"}

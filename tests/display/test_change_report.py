@@ -68,9 +68,11 @@ def test_each_change_gets_its_own_rows_and_gain():
     text = text_of(change_report(a, b, X, y, sample_weight=weights))
     assert "keeps 1 of 3 splits: 1 threshold moved, 1 subtree pruned, 1 label" in text
     assert "60% change rule and 80% get another label" in text
-    assert "u > 5 and w > 5: predict class 0 u > 6: predict class 1" in text
+    assert (
+        "u > 5 and w > 5 leaf 6: predict class 0 u > 6 leaf 4: predict class 1" in text
+    )
     # Three rows have u > 5, and the moved threshold has taken one of them.
-    assert "2 (20%) the rule holds 3" in text
+    assert "2 (20%) of 3 there" in text
 
 
 @given(st.integers(0, 2**16), st.integers(1, 4))

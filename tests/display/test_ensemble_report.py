@@ -41,7 +41,7 @@ def test_verdict_drivers_and_rows(forests):
     assert f"{NAMES[0]} holds {importance:.3f}" in text
     spread = rows["probability_std"]
     assert f"standard deviation of {np.median(spread):.2g};" in text
-    assert f"another label {spread.argmax()} P({LABELS[0]})" in text
+    assert f"another label {spread.argmax()} {LABELS[0]}" in text
     assert "<script" not in report.to_html()
     assert "<img" not in report.to_html()
 

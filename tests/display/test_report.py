@@ -13,7 +13,12 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_treestab import MostStableWithin, StabilityCV, make_stability_scorer
+from sklearn_treestab import (
+    MostStableWithin,
+    StabilityCV,
+    as_tree,
+    make_stability_scorer,
+)
 from sklearn_treestab.display import stability_report
 from sklearn_treestab.display._report._page import numbers
 from sklearn_treestab.inspection import (
@@ -49,6 +54,7 @@ def test_the_page_states_the_tables_numbers():
     assert "Next, rely on the splits below" in opening
     assert f"accuracy {evaluation.cv_results_['test_score'].mean():.3f}" in opening
     assert "share no training rows" in text
+    assert as_tree(evaluation.estimator_).digest in text
     splits, rules = split_stability(evaluation), rule_stability(evaluation)
     verdicts = split_significance(evaluation.estimator_, X, y)
     real = np.isin(splits["node"], verdicts["node"][verdicts["real"]])
@@ -60,7 +66,10 @@ def test_the_page_states_the_tables_numbers():
     ):
         verdict = "real" if is_real else "not shown to be real"
         assert f"{split} {verdict} · recurs in {share:.0%}" in text
-    places = [text.index(f"If {rule} then") for rule in rules["rule"]]
+    places = [
+        text.index(f"leaf {node} If {rule} then")
+        for node, rule in zip(rules["node"], rules["rule"], strict=True)
+    ]
     assert places == sorted(places)
 
 

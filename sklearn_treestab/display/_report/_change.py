@@ -19,13 +19,15 @@ from sklearn_treestab.display._report._record import (
 )
 from sklearn_treestab.inspection import ChangeTest
 from sklearn_treestab.inspection._change import _change_test
-from sklearn_treestab.inspection._change._drivers import drivers
+from sklearn_treestab.inspection._change._drivers import drivers, respellings
 from sklearn_treestab.inspection._change._flips import by_chance, count_flips
 from sklearn_treestab.inspection._change._performance import Performance, nodes_of
 from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.inspection._change._versions import Versions
 from sklearn_treestab.metrics._decisions import Decision
+from sklearn_treestab.tree import as_tree
 from sklearn_treestab.tree._export._rate_text import class_text
+from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.utils._validation import (
     ParameterError,
     check_count,
@@ -146,11 +148,6 @@ def change_report(
     performance = None if y is None else Performance(both)
     trees = TreeChanges(Versions(both, nodes), performance) if are_trees else None
     columns = None if are_trees else drivers(both)
-    used = trees.used if trees else [[], []]
-    if columns is not None:
-        used = [
-            sorted(columns["name"][columns[key] > 0]) for key in ("before", "after")
-        ]
     record = [
         item
         for model, name, tree in zip((before, after), names, nodes, strict=True)
@@ -177,8 +174,10 @@ def change_report(
         same_size=[] if trees or not performance else performance.maybe_flattered(),
         trees=trees,
         drivers=columns,
-        entering=[name for name in used[1] if name not in used[0]],
-        leaving=[name for name in used[0] if name not in used[1]],
+        **_entering_and_leaving(trees, columns),
+        follows=are_trees and _follows(before, nodes[1]),
+        labels=[tree and tree.annotations for tree in nodes],
+        respellings=[] if X is None else list(map(respellings, both.views)),
         flips=None if X is None else count_flips(both, columns),
         chance=by_chance(both, training, n_refits),
         test=test,
@@ -186,6 +185,25 @@ def change_report(
         record=record + provenance(before, after),
     )
     return ChangeReport(title, body)
+
+
+def _follows(before: Any, after: Nodes) -> bool:
+    """Say whether a tree records that it was updated from just this version."""
+    origin = after.annotations.previous
+    return origin is not None and origin == as_tree(before).digest
+
+
+def _entering_and_leaving(trees: Any, columns: Any) -> dict[str, Any]:
+    """Name the columns that one version alone splits on, reads, or is moved by."""
+    old, new = trees.used if trees else ([], [])
+    if columns is not None:
+        shares = np.array([columns["before"], columns["after"]])
+        used = (shares > 0) | np.isnan(shares[::-1])
+        old, new = (columns["name"][mask].tolist() for mask in used)
+    return {
+        "entering": [name for name in new if name not in old],
+        "leaving": [name for name in old if name not in new],
+    }
 
 
 def _check_refits(training: Any, count: Any) -> None:
@@ -249,4 +267,13 @@ def _overall(both: Predictions, nodes: list[Any], test: Any) -> dict[str, Any]:
                 place = int(rates.get("given", known[0])[1] <= 0.5)
         found = {"label": class_text(both.classes[place]), "place": place}
     found |= {key: rate[place] for key, rate in rates.items()}
-    return found | {"then_in": "the old version's training rows"}
+    found["then_in"] = "the old version's training rows"
+    table = test and test.overall
+    if table and "before" not in found and ("label" in table) == ("place" in found):
+        labels = list(map(class_text, table["label"])) if "label" in table else [None]
+        found["then_in"] = "the change test's old sample"
+        if found["label"] in labels:
+            found["before"] = table["rate_old"][labels.index(found["label"])]
+        elif len(labels) == 1 and both.classes is not None and len(both.classes) == 2:
+            found["before"] = 1 - table["rate_old"][0]
+    return found

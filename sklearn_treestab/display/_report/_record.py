@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import platform
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
 from importlib import import_module
 from typing import Any
@@ -121,7 +121,7 @@ def provenance(*models: Any, fitted: bool = True) -> list[tuple[str, str]]:
         if (version := getattr(import_module(name), "__version__", None))
     ]
     return [
-        ("Versions", ", ".join([*versions, f"Python {platform.python_version()}"])),
+        ("Software", ", ".join([*versions, f"Python {platform.python_version()}"])),
         ("Written", f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC"),
     ]
 
@@ -129,12 +129,18 @@ def provenance(*models: Any, fitted: bool = True) -> list[tuple[str, str]]:
 def describe_version(model: Any, name: str, is_tree: bool) -> list[tuple[str, str]]:
     """Describe one of several models on a page, and identify a single tree."""
     items = [(f"{name}: {key}", text) for key, text in describe_model(model)]
-    if not is_tree:
-        return items
+    return identify(model, name) + items if is_tree else items
+
+
+def identify(model: Any, name: str) -> list[tuple[str, str]]:
+    """Give a single tree's size and digest, its labels, and where it came from."""
     tree = as_tree(model)
-    digest = hashlib.sha256(tree.to_json().encode()).hexdigest()
-    size = f"{tree.n_leaves:,} leaves, depth {tree.depth}"
-    return [(name, f"{size}; SHA-256 of its to_json(): {digest}"), *items]
+    size = f"{tree.n_leaves:,} {'leaves' if tree.depth else 'leaf'}, depth {tree.depth}"
+    with suppress(ValueError):  # JSON cannot hold every class
+        size += f"; SHA-256 of its to_json(): {tree.digest}"
+    origin = tree.previous_digest and f"The tree with SHA-256 {tree.previous_digest}"
+    labels = {"Version": tree.version, "Note": tree.note, "Updated from": origin}
+    return [(name, size), *((f"{name}: {k}", v) for k, v in labels.items() if v)]
 
 
 def check_search(search: Any) -> None:

@@ -26,10 +26,12 @@ from sklearn_treestab.display._report._record import (
     check_search,
     describe_model,
     describe_target,
+    identify,
     mismatch,
     provenance,
     search_table,
 )
+from sklearn_treestab.inspection._change._drivers import respellings
 from sklearn_treestab.inspection._features import feature_table
 from sklearn_treestab.inspection._importance import _stability as drivers
 from sklearn_treestab.inspection._resamples import NotInspectableError, Resamples
@@ -53,6 +55,7 @@ from sklearn_treestab.model_selection._summary import (
     silent_measures,
 )
 from sklearn_treestab.tree._export._rate_text import class_text, share_text, write_rates
+from sklearn_treestab.tree._export._rules import leaf_title
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._wrappers import is_search
@@ -177,6 +180,8 @@ def stability_report(
         *findings_on_parts[1:],
         *(note for note in learner_caveats(run) if note != ONE_LABEL or not one_label),
     ]
+    if resamples.has_full and resamples.data.fresh:
+        verdict += respellings(resamples.full, "X_eval")
     if search is not None:
         model = search.best_estimator_ if search is run.full else run.estimator
         verdict.append(mismatch(search, model))
@@ -194,7 +199,7 @@ def stability_report(
         caveats=design_caveats(run),
         findings=findings(run),
         search=None if search is None else search_table(search),
-        record=_record(resamples),
+        record=_record(resamples, bool(inside and inside["titles"])),
         MEASURES=MEASURES,
         possible_interval=possible_interval,
         histogram=_histogram,
@@ -216,7 +221,9 @@ def _inside(resamples: Resamples, rounded: bool, verdict: list[str]) -> dict[str
 
     found = attempt(partial(Recurrence, rounded=rounded))
     rules = attempt(partial(rule_table, rounded=rounded))
-    parts = dict.fromkeys(["splits", "usage", "boxes"]) | {"omissions": omissions}
+    parts = dict.fromkeys(["splits", "usage", "boxes", "titles"]) | {
+        "omissions": omissions
+    }
     parts["rules"] = rules and rules | {"observed": write_rates(rules)}
     if found is None:
         return parts
@@ -227,6 +234,10 @@ def _inside(resamples: Resamples, rounded: bool, verdict: list[str]) -> dict[str
     used = (usage["frequency"] > 0) | usage["in_full"]
     return parts | {
         "boxes": rules and recurrence_boxes(found.nodes, found.table, rules, tests),
+        "titles": {
+            int(found.nodes.ids[leaf]): leaf_title(found.nodes, leaf)
+            for leaf in found.nodes.leaves
+        },
         "key": recurrence_key(tests),
         "causes": _what_moves_labels(found.nodes),
         "splits": found.table,
@@ -385,10 +396,11 @@ def _histogram(row: Table) -> tuple[list[Any], Any, tuple[str, str]]:
     return bars, marks.astype(int), numbers(edges[0], edges[-1])
 
 
-def _record(resamples: Resamples) -> list[tuple[str, str]]:
+def _record(resamples: Resamples, is_tree: bool) -> list[tuple[str, str]]:
     run, data, fitted = resamples.run, resamples.data, resamples.has_full
     model = run.full if fitted else run.estimator
-    items = describe_model(model, fitted=fitted)
+    items = identify(model, "Tree") if is_tree else []
+    items += describe_model(model, fitted=fitted)
     if data.y is not None and resamples.traits.task:
         classifies = resamples.traits.task == "classification"
         items.append(("Target", describe_target(data.y, classifies, data.weights)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,13 +11,18 @@ import numpy as np
 from scipy import sparse
 from scipy.special import rel_entr
 
+from sklearn_treestab.inspection._change._inputs import read_by, respelled
+from sklearn_treestab.inspection._change._performance import nodes_of
 from sklearn_treestab.inspection._change._predictions import Predictions
 from sklearn_treestab.inspection._importance._permutation import (
     _shuffled_copies,
     _stack,
 )
 from sklearn_treestab.tree._export._conditions import category_texts, name_text
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._version import schema_of
+from sklearn_treestab.tree._schema import Column, spelled_as
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
@@ -26,6 +32,7 @@ from sklearn_treestab.utils._dataframes import (
     column_names,
     default_names,
     is_missing,
+    read_column,
     read_numeric,
     take_rows,
 )
@@ -41,18 +48,65 @@ _RULES, _CONDITIONS, _COLUMNS = 3, 3, 30
 _BINS, _LEAST_ROWS = 50, 10
 
 
+def inputs_of(view: ModelView) -> dict[str, Column]:
+    """Return the columns of a view's rows that its model may use; none of no table."""
+    if len(view.X.shape if hasattr(view.X, "shape") else np.shape(view.X)) != 2:
+        return {}
+    table = as_table(view.X)
+    names = _names(table)
+    if (nodes := nodes_of(view)) is None:
+        read = list(read_by(view.model, table, np.empty(0), names))
+        return {name: one for name, one in read[::-1] if one.kind != "ignored"}
+    # A tree predicts without the columns that it does not split on.
+    schema, used = schema_of(view.model) or nodes.schema, nodes.features_used
+    places = schema.locate(table, used)
+    return {names[at]: schema.columns[k] for k, at in zip(used, places, strict=True)}
+
+
+def _names(table: Any) -> list[str]:
+    return list(column_names(table) or default_names(table.shape[1]))
+
+
+def respellings(view: ModelView, rows: str = "X") -> list[str]:
+    """Name both forms of each category that only respells one which the model knows."""
+    if not (inputs := inputs_of(view)) or sparse.issparse(view.X):
+        return []
+    table = as_table(view.X)
+    places = {column: place for place, column in enumerate(_names(table))}
+    texts = {
+        column: as_factor(values, column).values
+        for column in inputs
+        for values in [read_column(table, places[column])]
+        if isinstance(values, Factor) or values.dtype.kind in "OUT"
+    }
+    known = {column: inputs[column].categories for column in texts}
+    if texts and view.traits().kind == "ensemble" and not view.parts.steps:
+        with suppress(UnreadableTreeError):  # a booster codes its own categories
+            schema = view.members()[0].before_steps(splits_only=True).schema
+            own = zip(
+                spelled_as(schema.names, list(places)), schema.columns, strict=True
+            )
+            known |= {key: one.categories for key, one in own if one.categories}
+    return [
+        note
+        for column, values in texts.items()
+        for note in respelled(f"Column {column!r} of {rows}", values, known[column])
+    ]
+
+
 def drivers(both: Predictions) -> dict[str, Array] | None:
     """Tabulate each column's share of what moves the outputs, in both versions.
 
     That is the mean change of a row's outputs when the column is shuffled, which needs
-    no target and means the same for any model. None if ``X`` is too wide, or no table.
+    no target and means the same for any model. It is NaN where a version has no such
+    input. None if they have too many, or if ``X`` is no table.
     """
-    shape = both.X.shape if hasattr(both.X, "shape") else np.shape(both.X)
-    if len(shape) != 2 or shape[1] > MAX_COLUMNS:
+    inputs = [inputs_of(view) for view in both.views]
+    if not 0 < len(read := inputs[0] | inputs[1]) <= MAX_COLUMNS:
         return None
     table = as_table(both.X)
     table = table.tocsr() if sparse.issparse(table) else table
-    count = min(max(_SHUFFLED_ROWS // shape[1], _FEWEST_ROWS), _MOST_ROWS)
+    count = min(max(_SHUFFLED_ROWS // len(read), _FEWEST_ROWS), _MOST_ROWS)
     rows = np.random.RandomState(0).permutation(np.flatnonzero(both.weights))[:count]
     own, donors = take_rows(table, rows), take_rows(table, np.roll(rows, 1))
 
@@ -66,19 +120,24 @@ def drivers(both: Predictions) -> dict[str, Array] | None:
             values = view.predict().reshape(-1, 1) == both.classes
         return 1.0 * values.reshape(X.shape[0] // len(rows), len(rows), -1)
 
-    found: dict[str, Any] = {"column": np.arange(shape[1])}
-    found["name"] = np.array(column_names(table) or default_names(shape[1]), object)
-    for view in both.views:
+    names = np.array(_names(table), object)
+    places = np.flatnonzero([name in read for name in names])
+    found: dict[str, Any] = {"column": places, "name": names[places]}
+    for view, own_inputs in zip(both.views, inputs, strict=True):
+        is_input = np.array([name in own_inputs for name in found["name"]])
         base, moves = outputs(view.model, own), []
-        for copies in _shuffled_copies(own, donors, list(found["column"][:, None])):
+        for copies in _shuffled_copies(own, donors, list(places[is_input, None])):
             shifts = np.abs(outputs(view.model, _stack(copies)) - base).max(axis=2)
             # Sums in another order differ in their last digits.
-            moves += list(
-                (shifts * (shifts > 1e-12 * np.abs(base).max())) @ both.weights[rows]
-            )
-        found[view.name] = np.array(moves) / (sum(moves) or 1)
-    order = np.argsort(-np.abs(found["after"] - found["before"]), kind="stable")
-    return in_order(found, order[(found["before"] + found["after"])[order] > 0])
+            shifts *= shifts > 1e-12 * np.abs(base).max()
+            moves += list(shifts @ both.weights[rows])
+        found[view.name] = np.full(len(places), np.nan)
+        found[view.name][is_input] = np.array(moves) / (sum(moves) or 1)
+    old, new = (np.nan_to_num(found[view.name]) for view in both.views)
+    found["change"], found["total"] = new - old, new + old
+    listed = (new + old > 0) | np.isnan(found["before"] + found["after"])
+    order = np.lexsort((found["name"], -np.abs(new - old)))
+    return in_order(found, order[listed[order]])
 
 
 @dataclass(frozen=True)
@@ -175,7 +234,7 @@ def concentrations(
     ``kinds`` holds a mask of rows for each kind, and ``columns`` is :func:`drivers`.
     """
     table, found = as_table(both.X), []
-    order = np.lexsort((columns["name"], -(columns["before"] + columns["after"])))
+    order = np.lexsort((columns["name"], -columns["total"]))
     binned = [
         _Binned.of(columns["name"][k], read_numeric(table, int(columns["column"][k])))
         for k in order[:_COLUMNS]

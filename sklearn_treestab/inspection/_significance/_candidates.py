@@ -59,7 +59,7 @@ class Columns:
 
     def __init__(self, nodes: Nodes, X: Any, used: Array) -> None:
         self.nodes, self.table, self.used = nodes, as_table(X), used
-        features = range(len(nodes.feature_names))
+        features = nodes.schema.usable
         if not nodes.complete:  # the tree does not list the columns that it passed over
             features = np.unique(nodes.feature[nodes.splits]).tolist()
         places = nodes.schema.locate(self.table, features)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from sklearn_treestab.tree._export._wording import checked_on, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_encoded_target
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._version import schema_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._labels import check_ids, encode
@@ -232,7 +234,9 @@ class Trial:
         self.doubts = list(self._doubts())
         for doubt in self.doubts:
             warnings.warn(doubt, UserWarning, stacklevel=3)
-        self.rows, self.columns = view.own_rows, Columns(nodes, X, used)
+        # A column that the model ignores is no rival of its splits.
+        inputs = replace(nodes, schema=schema_of(model) or nodes.schema)
+        self.rows, self.columns = view.own_rows, Columns(inputs, X, used)
         self.worded = worded_for(nodes, self.rows)
         self.min_rows = self._smallest_side()
 

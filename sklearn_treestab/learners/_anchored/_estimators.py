@@ -190,6 +190,8 @@ class AnchoredTree(TreeEstimator):
         )
         copy = super(AnchoredTree, bare).__sklearn_clone__()
         copy.previous = self.previous
+        if self._template is not None:
+            copy._template = self._template
         return copy
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
