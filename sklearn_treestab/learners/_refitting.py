@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from sklearn import ensemble
 from sklearn.base import clone
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS
 from sklearn_treestab.tree._read._libraries._protocol import is_from
-from sklearn_treestab.tree._read._wrappers import is_search, unwrap
+from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils._estimators import routing_enabled
 
 #: These take weights among their other fit parameters.
@@ -34,36 +32,6 @@ _LIGHTGBM_STOPPING = (
     *("early_stopping", "early_stopping_round", "early_stopping_rounds"),
     "n_iter_no_change",
 )
-
-
-def rebuild(model: Any, replace: Callable[[Any], Any] = lambda core: core) -> Any:
-    """Copy a fitted model's pipelines around ``replace(core)``, without searches.
-
-    A search stands for its winner. Running it again on a bootstrap would be slow, and
-    repeated rows would leak between its folds.
-    """
-    if is_search(model):
-        return rebuild(model.best_estimator_, replace)
-    if isinstance(model, Pipeline):
-        model = copy.copy(model)
-        name, last = model.steps[-1]
-        model.steps = [*model.steps[:-1], (name, rebuild(last, replace))]
-        return model
-    if isinstance(model, TransformedTargetRegressor):
-        model = copy.copy(model)
-        model.regressor = model.regressor_ = rebuild(model.regressor_, replace)
-        return model
-    if isinstance(model, THRESHOLD_WRAPPERS):
-        model = copy.copy(model)
-        inner = getattr(model, "estimator_", model.estimator)
-        model.estimator = model.estimator_ = rebuild(inner, replace)
-        return model
-    if len(getattr(model, "calibrated_classifiers_", ())) == 1:
-        model, pair = copy.copy(model), copy.copy(model.calibrated_classifiers_[0])
-        model.estimator = pair.estimator = rebuild(pair.estimator, replace)
-        model.calibrated_classifiers_ = [pair]
-        return model
-    return replace(model)
 
 
 class _Constant(dict):

@@ -16,7 +16,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from sklearn_treestab.learners._blend._members import is_blend
-from sklearn_treestab.learners._refitting import _at_best_round, rebuild, weight_keyword
+from sklearn_treestab.learners._refitting import _at_best_round, weight_keyword
 from sklearn_treestab.model_selection._split import (
     can_stratify,
     stratified_draws,
@@ -24,7 +24,7 @@ from sklearn_treestab.model_selection._split import (
 )
 from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._model import ModelView
-from sklearn_treestab.tree._read._wrappers import unwrap
+from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain, take_rows
 from sklearn_treestab.utils._estimators import fit_clone

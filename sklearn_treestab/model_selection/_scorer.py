@@ -24,13 +24,13 @@ from sklearn_treestab.metrics._registry import (
 from sklearn_treestab.metrics._unseen import MIN_UNSEEN, compare_unseen, count_unseen
 from sklearn_treestab.model_selection._refit import (
     bootstrap_clones,
-    rebuild,
     require_refittable,
 )
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
 from sklearn_treestab.tree import as_tree
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._wrappers import rebuild
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import routing_enabled
 from sklearn_treestab.utils._validation import (

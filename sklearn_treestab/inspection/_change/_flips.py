@@ -16,7 +16,6 @@ from sklearn_treestab.learners._blend._previous import learner_of as learner_of_
 from sklearn_treestab.learners._refitting import (
     _at_best_round,
     clonable,
-    rebuild,
     weight_keyword,
 )
 from sklearn_treestab.model_selection._refit import (
@@ -25,6 +24,7 @@ from sklearn_treestab.model_selection._refit import (
 )
 from sklearn_treestab.tree._export._rate_text import class_text
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._wrappers import rebuild
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     take_rows,

@@ -20,10 +20,10 @@ from sklearn_treestab.learners._blend._members import (
     tolerant,
 )
 from sklearn_treestab.learners._blend._scales import Scale
-from sklearn_treestab.learners._refitting import _at_best_round, clonable, rebuild
+from sklearn_treestab.learners._refitting import _at_best_round, clonable
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._read._model import ModelView, Traits, traits_of
-from sklearn_treestab.tree._read._wrappers import unwrap
+from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils import Array
 
 #: What the pickle of a fitted blend holds as ``previous``, in place of its ancestors.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
+from collections.abc import Callable
+from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import TunedThresholdClassifierCV
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.validation import check_is_fitted
@@ -27,6 +28,7 @@ from sklearn_treestab.utils import Array
 Steps: TypeAlias = tuple[tuple[str, Any], ...]
 #: What searches call the candidates that they try.
 _GRIDS = ("param_grid", "param_distributions", "search_spaces")
+_NO_WRAPPER = object()
 
 
 @dataclass(frozen=True)
@@ -128,38 +130,64 @@ def unwrap(model: Any, *, fitted: bool = True, name: str = "model") -> Unwrapped
     and so finds the kind of core that a fit would give.
     """
     found = Unwrapped(model)
-    while True:
-        model = found.core
-        if isinstance(model, FrozenEstimator):
-            inner, fitted = model.estimator, True
-        elif isinstance(model, Pipeline):
+    while (inner := _inner(model, fitted, name)) is not _NO_WRAPPER:
+        if isinstance(model, Pipeline):
             found = replace(found, steps=found.steps + active_steps(model.steps[:-1]))
-            inner = model.steps[-1][1]
-        elif isinstance(model, TransformedTargetRegressor):
-            inner = model.regressor
-            if fitted:
-                require_fitted(model, name)
-                inner = model.regressor_
-                targets = (*found.target_steps, model.transformer_)
-                found = replace(found, target_steps=targets)
-        elif hasattr(type(model), "_treestab_inner"):
-            inner = model._treestab_inner() if fitted else model.estimator
-        elif isinstance(model, THRESHOLD_WRAPPERS):
-            inner = model.estimator
-            if fitted:  # a fixed threshold around a fitted model needs no fit
-                if isinstance(model, TunedThresholdClassifierCV):
-                    require_fitted(model, name)
-                inner = getattr(model, "estimator_", inner)
-        elif _calibrates_one_model(model, fitted):
-            pairs = model.calibrated_classifiers_ if fitted else [model]
-            inner = pairs[0].estimator
-        elif is_search(model):
-            inner = _best_estimator(model, name) if fitted else _first_candidate(model)
-        else:
-            if fitted:
-                require_fitted(model, name)
-            return found
+        elif isinstance(model, TransformedTargetRegressor) and fitted:
+            targets = (*found.target_steps, model.transformer_)
+            found = replace(found, target_steps=targets)
+        fitted |= isinstance(model, FrozenEstimator)
         found = replace(found, core=inner, wrappers=(*found.wrappers, model))
+        model = inner
+    if fitted:
+        require_fitted(model, name)
+    return found
+
+
+def rebuild(model: Any, change: Callable[[Any], Any] = lambda core: core) -> Any:
+    """Copy a fitted model's wrappers around ``change(core)``, without searches.
+
+    A search stands for its winner. Running it again on a bootstrap would be slow, and
+    repeated rows would leak between its folds.
+    """
+    if isinstance(model, FrozenEstimator) or hasattr(type(model), "_treestab_inner"):
+        return change(model)
+    if (inner := _inner(model, True, "model")) is _NO_WRAPPER:
+        return change(model)
+    new = rebuild(inner, change)
+    if is_search(model):
+        return new
+    model = copy(model)
+    if isinstance(model, Pipeline):
+        model.steps = [*model.steps[:-1], (model.steps[-1][0], new)]
+    elif isinstance(model, CalibratedClassifierCV):
+        model.calibrated_classifiers_ = [pair := copy(model.calibrated_classifiers_[0])]
+        model.estimator = pair.estimator = new
+    else:
+        key = "regressor" if hasattr(model, "regressor") else "estimator"
+        vars(model).update({key: new, f"{key}_": new})
+    return model
+
+
+def _inner(model: Any, fitted: bool, name: str) -> Any:
+    """Return what a wrapper holds. This is the one list of wrappers."""
+    if isinstance(model, FrozenEstimator):
+        return model.estimator
+    if isinstance(model, Pipeline):
+        return model.steps[-1][1]
+    if isinstance(model, (TransformedTargetRegressor, *THRESHOLD_WRAPPERS)):
+        key = "regressor" if hasattr(model, "regressor") else "estimator"
+        # A fixed threshold around a fitted model needs no fit.
+        if fitted and not isinstance(model, FixedThresholdClassifier):
+            require_fitted(model, name)
+        return getattr(model, f"{key}_" if fitted else key, getattr(model, key))
+    if hasattr(type(model), "_treestab_inner"):
+        return model._treestab_inner() if fitted else model.estimator
+    if _calibrates_one_model(model, fitted):
+        return (model.calibrated_classifiers_[0] if fitted else model).estimator
+    if is_search(model):
+        return _best_estimator(model, name) if fitted else _first_candidate(model)
+    return _NO_WRAPPER
 
 
 def _calibrates_one_model(model: Any, fitted: bool) -> bool:
