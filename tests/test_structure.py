@@ -62,6 +62,7 @@ def test_nothing_private_is_imported_from_other_libraries():
 
 def test_importing_loads_no_optional_dependency():
     extras = ["matplotlib", "lightgbm", "xgboost", "tqdm", "pandas", "polars", "Cython"]
+    extras.append("sqlglot")
     program = (
         f"import sys; sys.modules |= dict.fromkeys({extras}); import sklearn_treestab"
     )

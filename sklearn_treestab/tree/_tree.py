@@ -404,6 +404,52 @@ class Tree:
         """
         return write_json(self._nodes)
 
+    def to_sql(
+        self,
+        *,
+        dialect: str,
+        output: str = "leaf",
+        label: Any = None,
+        columns: Mapping[str, str] | None = None,
+    ) -> str:
+        """Write the tree as one SQL expression. This needs the extra ``sql``.
+
+        For every row the engine returns what this tree does, and NULL for a row that
+        it refuses. Columns must have the types of the rows that :func:`as_tree` got.
+        Give it rows if the tree reads dates, booleans or float32.
+
+        Parameters
+        ----------
+        dialect : {"sqlite", "duckdb", "postgres", "spark"}
+            The engine.
+        output : {"leaf", "prediction", "probability", "rate"}, default="leaf"
+            What :meth:`apply`, :meth:`predict` or :meth:`predict_proba` gives, or the
+            leaf's observed rate or mean, which is NULL if it had no rows.
+        label : class label, default=None
+            The class of a probability or a rate; by default the second of two.
+        columns : dict, default=None
+            The table's names for features, where they differ. Each is quoted whole.
+
+        Returns
+        -------
+        sql : str
+            An expression for ``SELECT``, ``WHERE`` or ``GROUP BY``.
+
+        Examples
+        --------
+        >>> from sklearn_treestab import Tree
+        >>> leaves = [{"label": "bad", "weight": 1}, {"label": "good", "weight": 3}]
+        >>> spec = {"feature": "age", "threshold": 25, "children": leaves}
+        >>> print(Tree.from_nested(spec).to_sql(dialect="spark", output="prediction"))
+        CASE
+          WHEN NULLIF(`age`, CAST('NaN' AS DOUBLE)) <= 25.0e0 THEN 'bad'
+          ELSE 'good'
+        END
+        """
+        from sklearn_treestab.tree._export._sql import write_sql  # it imports sqlglot
+
+        return write_sql(self._nodes, dialect, output, label, columns)
+
 
 def _with_names(nodes: Nodes, names: Any) -> dict[int, str]:
     """Return the names of a tree's leaves, once the user's ``names`` are among them."""
