@@ -44,7 +44,7 @@ _FULL_SIZE_MEASURES = ("adjusted_region", "agreement", "rank_agreement")
 #: How far the range reaches past the two means, in standard deviations of the pairs:
 #: further up, since both tend to fall short. The margin is for pairs that are all
 #: alike. These were set on generated data, and benchmarks/full_size.py checks them.
-_SPREADS_BELOW, _SPREADS_ABOVE, _MARGIN = 1.0, 1.5, 0.03
+_SPREADS_BELOW, _SPREADS_ABOVE, _MARGIN = 0.5, 1.5, 0.03
 
 
 class StabilityCV(MetaEstimatorMixin, BaseEstimator):
