@@ -110,16 +110,15 @@ def lone_noise(n_sets=100):
 def regions():
     print("2,000 rows, 10 columns; 3 pairs of halves:", ", ".join(PROXIMITY))
     for name, model in MODELS.items():
-        if name != "histogram boosting":
-            scores = [
-                evaluate(model, *data(2000, 0, 5, strength), 3, PROXIMITY).summary_
-                for strength in (0, 1, 3)
-            ]
-            cells = [
-                f"{label} {one['mean'][0]:.2f}, {one['mean'][1]:.2f}"
-                for label, one in zip(("noise", "weak", "strong"), scores, strict=True)
-            ]
-            print(f"  {name}: {'; '.join(cells)}", flush=True)
+        scores = [
+            evaluate(model, *data(2000, 0, 5, strength), 3, PROXIMITY).summary_
+            for strength in (0, 1, 3)
+        ]
+        cells = [
+            f"{label} {one['mean'][0]:.2f}, {one['mean'][1]:.2f}"
+            for label, one in zip(("noise", "weak", "strong"), scores, strict=True)
+        ]
+        print(f"  {name}: {'; '.join(cells)}", flush=True)
 
 
 def sampling():

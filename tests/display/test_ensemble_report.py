@@ -71,7 +71,7 @@ def test_rows_of_weight_zero_are_not_listed():
         (RidgeClassifier(), "Some refit gives another label to"),
     ],
 )
-def test_models_without_readable_trees(model, phrase):
+def test_other_models(model, phrase):
     text = text_of(stability_report(evaluate(model)))
     assert phrase in text
     assert f"across the refits: {NAMES[0]}" in text

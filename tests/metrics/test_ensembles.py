@@ -13,12 +13,12 @@ from sklearn.ensemble import (
     BaggingClassifier,
     ExtraTreesRegressor,
     GradientBoostingClassifier,
-    HistGradientBoostingClassifier,
     RandomForestClassifier,
     RandomForestRegressor,
 )
 from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import cross_val_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -192,6 +192,6 @@ def test_the_scorer_tells_noise_from_signal():
 def test_refusals(forests):
     with pytest.raises(ValueError, match="fewer than two"):
         both(forests, X[:3], sample_weight=[0, 1, 0])
-    binned = HistGradientBoostingClassifier(max_iter=1).fit(X, Y)
+    other = GaussianNB().fit(X, Y)
     with pytest.raises(ValueError, match="has no trees that can be read"):
-        both([binned, binned], X)
+        both([other, other], X)

@@ -6,12 +6,12 @@ from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
     GradientBoostingClassifier,
-    HistGradientBoostingClassifier,
     RandomForestClassifier,
 )
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, cohen_kappa_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -126,7 +126,7 @@ def test_regions_work_behind_any_step():
     ("model", "cause"),
     [
         (RandomForestClassifier(2), "is an ensemble"),
-        (HistGradientBoostingClassifier(max_iter=2), "has no trees"),
+        (GaussianNB(), "has no trees"),
         (make_pipeline(StandardScaler(), LogisticRegression()), "has no trees"),
     ],
 )

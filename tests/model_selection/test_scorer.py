@@ -15,8 +15,8 @@ from sklearn.ensemble import (
     AdaBoostClassifier,
     BaggingClassifier,
     GradientBoostingClassifier,
-    HistGradientBoostingClassifier,
     RandomForestClassifier,
+    VotingClassifier,
 )
 from sklearn.exceptions import NotFittedError, UnsetMetadataPassedError
 from sklearn.experimental import enable_halving_search_cv  # noqa: F401
@@ -79,7 +79,7 @@ def test_row_counts_are_scaled_in_any_model(model):
 
 
 def test_a_model_that_hides_its_size_gets_a_warning():
-    model = HistGradientBoostingClassifier(max_iter=2).fit(X, Y)
+    model = VotingClassifier([("tree", tree(min_samples_leaf=5))]).fit(X, Y)
     with pytest.warns(UserWarning, match="cannot be scaled.*ReplicatedEstimator"):
         make_stability_scorer("agreement")(model, X, Y)
 

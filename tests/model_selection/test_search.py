@@ -55,11 +55,10 @@ def test_it_equals_the_search_made_by_hand():
         (
             HistGradientBoostingRegressor(max_iter=3, min_samples_leaf=3),
             X[:, 0],
-            "agreement",
+            "adjusted_proximity",
         ),
     ],
 )
-@pytest.mark.filterwarnings("ignore:The model does not show how many rows")
 def test_the_default_measure_applies_to_the_model(model, y, measure):
     default, named = (
         cross_val_score(model, X, y, scoring=make_stability_scorer(name), cv=2)

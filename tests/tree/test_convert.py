@@ -232,12 +232,9 @@ def test_models_that_cannot_be_read(read):
             read(unfitted)
     with pytest.raises(ValueError, match="refit=False"):
         read(search.fit(X_WINE, CODES))
-    for model in (
-        make_pipeline(StandardScaler(), LogisticRegression()),
-        ensemble.HistGradientBoostingClassifier(max_iter=2),
-    ):
-        with pytest.raises(TypeError, match=r"has no trees.*agreement"):
-            read(model.fit(X_WINE, CODES))
+    linear = make_pipeline(StandardScaler(), LogisticRegression())
+    with pytest.raises(TypeError, match=r"has no trees.*agreement"):
+        read(linear.fit(X_WINE, CODES))
     for thing in (None, "tree", DecisionTreeClassifier):
         with pytest.raises(TypeError, match="must be a fitted estimator"):
             read(thing)

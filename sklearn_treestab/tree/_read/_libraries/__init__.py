@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from sklearn_treestab.tree._read._libraries._histogram import HistogramBoostingReader
 from sklearn_treestab.tree._read._libraries._lightgbm import LightGBMReader
 from sklearn_treestab.tree._read._libraries._protocol import (
     LearnerReader,
@@ -29,6 +30,7 @@ READERS: tuple[Reader, ...] = (
     BaggingReader(),
     AdaBoostReader(),
     GradientBoostingReader(),
+    HistogramBoostingReader(),
     CalibratedReader(),
     LightGBMReader(),
     XGBoostReader(),

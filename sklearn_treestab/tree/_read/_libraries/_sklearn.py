@@ -197,19 +197,33 @@ def _native_categories(model: Any) -> dict[int, Array]:
 
 def _with_categories(nodes: Nodes, model: Any) -> Nodes:
     """Read native categorical splits, by asking each where it sends every code."""
-    encoded, columns = _native_categories(model), list(nodes.schema.columns)
-    for feature, known in encoded.items():
-        columns[feature] = Column("category", categories=known_categories(known))
+    encoded, taken = _native_categories(model), {}
     kind, (_, n_classes, n_outputs, n_categories), state = model.tree_.__reduce__()
-    branches, entries, routes = {}, {}, {}
     for node in np.flatnonzero(np.isin(nodes.feature, list(encoded))).tolist():
-        known, missing = encoded[feature := nodes.feature[node]], nodes.missing[node]
+        known = encoded[feature := nodes.feature[node]]
         three = state["nodes"][[nodes.ids[node], *nodes.ids[nodes.leaves[:2]]]]
         three[0]["left_child"], three[0]["right_child"], three[0]["feature"] = 1, 2, 0
         stump = kind(1, n_classes, n_outputs, n_categories[[feature]])
         parts = {"node_count": 3, "nodes": three, "values": state["values"][:3]}
         stump.__setstate__(state | parts)
-        taken = stump.apply(np.arange(len(known), dtype=np.float32)[:, None]) - 1
+        taken[node] = stump.apply(np.arange(len(known), dtype=np.float32)[:, None]) - 1
+    return with_category_splits(nodes, encoded, taken)
+
+
+def with_category_splits(
+    nodes: Nodes, encoded: dict[int, Array], sides: dict[int, Array]
+) -> Nodes:
+    """Make splits on categories. Unseen ones go where NaN does.
+
+    ``encoded`` holds an encoder's categories by feature, and ``sides`` the branch of
+    each of them by node.
+    """
+    columns = list(nodes.schema.columns)
+    for feature, known in encoded.items():
+        columns[feature] = Column("category", categories=known_categories(known))
+    branches, entries, routes = {}, {}, {}
+    for node, taken in sides.items():
+        known, missing = encoded[nodes.feature[node]], nodes.missing[node]
         branches[node] = tuple(known_categories(known[taken == b]) for b in (0, 1))
         entries[node] = {"threshold": np.nan, "bound": np.nan, "resolution": 0.0}
         entries[node]["unseen"] = missing
