@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from sklearn_treestab.model_selection._validation import plan_run, refit
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._estimators import catboost_parts, clone_model
 from sklearn_treestab.utils._statistics import MIN_UNITS
 from sklearn_treestab.utils._validation import check_count, fixed_seed, require_rows
 
@@ -104,6 +104,9 @@ def seed_stability(
 
 
 def _seeded(estimator: Any, generator: np.random.RandomState) -> Any:
-    model = clone(estimator)
+    model = clone_model(estimator)
     keys = [key for key in model.get_params() if key.split("__")[-1] == "random_state"]
+    # CatBoost lists only the parameters that were given, and takes one name of two.
+    for prefix in catboost_parts(model):
+        keys += [] if f"{prefix}random_state" in keys else [f"{prefix}random_seed"]
     return model.set_params(**{key: fixed_seed(generator) for key in sorted(keys)})

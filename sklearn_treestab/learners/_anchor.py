@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 
 from sklearn.base import BaseEstimator
 
-from sklearn_treestab.learners._refitting import clonable
+from sklearn_treestab.utils._estimators import clonable
 
 Self = TypeVar("Self", bound="Anchor")
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -32,27 +31,6 @@ _LIGHTGBM_STOPPING = (
     *("early_stopping", "early_stopping_round", "early_stopping_rounds"),
     "n_iter_no_change",
 )
-
-
-class _Constant(dict):
-    """A parameter that is its own deep copy."""
-
-    def __deepcopy__(self, memo: Any) -> _Constant:
-        return self
-
-
-def clonable(model: Any) -> Any:
-    """Return a model that ``clone`` takes: itself, or a copy with CatBoost unfitted.
-
-    CatBoost copies its lists, such as ``cat_features``, and ``clone`` refuses that.
-    """
-    core = unwrap(model, fitted=False).core
-    if not is_from(core, "catboost", "CatBoost"):
-        return model
-    kinds = {list: tuple, dict: _Constant}
-    params = core.get_params()
-    params |= {k: kinds[type(v)](v) for k, v in params.items() if type(v) in kinds}
-    return copy.deepcopy(model, {id(core): type(core)(**params)})
 
 
 def _stops_early(callback: Any) -> bool:

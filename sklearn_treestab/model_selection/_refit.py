@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import warnings
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import joblib
 import numpy as np
-from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
@@ -27,7 +26,7 @@ from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain, take_rows
-from sklearn_treestab.utils._estimators import fit_clone
+from sklearn_treestab.utils._estimators import clone_model, fit_clone, refitted_params
 from sklearn_treestab.utils._validation import n_rows
 
 #: Parameters that count rows when they are integers, with their least values.
@@ -62,8 +61,8 @@ _HESSIAN_SUMS = (
 #: The parameters in which a search keeps the values to try.
 _GRIDS = ("param_grid", "param_distributions")
 #: Each scored model's latest clones, so that the scorers of one search share them.
-#: An entry goes when its model does.
-_LATEST: WeakKeyDictionary[Any, tuple[Any, list[Any]]] = WeakKeyDictionary()
+#: An entry goes when its model does. The key is its id, since CatBoost has no hash.
+_LATEST: dict[int, tuple[Any, list[Any]]] = {}
 
 
 def require_refittable(estimator: Any, *, fitted: bool) -> None:
@@ -92,25 +91,10 @@ def require_refittable(estimator: Any, *, fitted: bool) -> None:
         )
 
 
-def _refitted_params(model: Any) -> dict[str, Any]:
-    """Return the nested parameters, but not those inside a model that stays fitted.
-
-    A frozen step and an anchored tree's ``previous`` survive ``clone``: they are the
-    user's own objects, and must stay as they are.
-    """
-    params = model.get_params()
-    kept = tuple(
-        f"{key}__"
-        for key, value in params.items()
-        if isinstance(value, FrozenEstimator) or key.split("__")[-1] == "previous"
-    )
-    return {key: value for key, value in params.items() if not key.startswith(kept)}
-
-
 def tolerant_clone(model: Any) -> Any:
     """Clone a model for a bootstrap, which may lack a category that others have."""
-    model = clone(model)
-    for part in _refitted_params(model).values():
+    model = clone_model(model)
+    for part in refitted_params(model).values():
         if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
             part.set_params(handle_unknown="ignore")
         elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
@@ -126,16 +110,16 @@ def scaled_clone(
     Also return (old, new) for each parameter that changed, by its nested name. For a
     parameter that a search sets, they are the values to try.
     """
-    model = clone(estimator)
+    model = clone_model(estimator)
     changes: dict[str, tuple[Any, Any]] = {}
     if isinstance(model, FrozenEstimator):
         return model, changes
-    for part in (model, *_refitted_params(model).values()):
+    for part in (model, *refitted_params(model).values()):
         if hasattr(type(part), "_treestab_grower") and part.estimator is None:
             part.estimator = part._treestab_grower(part.previous)  # to scale its limits
     updates: dict[str, Any] = {}
     searched: dict[str, Any] = {}
-    params = _with_implied_counts(model, _refitted_params(model))
+    params = _with_implied_counts(model, refitted_params(model))
     for key, value in params.items():
         name = key.split("__")[-1]
         resource = params.get(f"{key.removesuffix(name)}resource", "n_samples")
@@ -245,7 +229,7 @@ def bootstrap_clones(
         )
     # The key holds all that the clones depend on, so they are never stale.
     key = joblib.hash((X, y, weights, groups)), seed, keyword, _settings(template)
-    known_key, known = _LATEST.get(model, (None, []))
+    known_key, known = _LATEST.get(id(model), (None, []))
     clones = list(known) if known_key == key else []
     # Trees choose between near-tied splits by the sizes of the classes, so letting
     # those sizes drift would show instability that stratified folds do not have.
@@ -266,7 +250,9 @@ def bootstrap_clones(
         if index == len(clones):
             params = {keyword: weights} if keyword else {}
             clones.append(fit_clone(template, X, y, params, rows))
-    _LATEST[model] = key, clones
+    if id(model) not in _LATEST:
+        weakref.finalize(model, _LATEST.pop, id(model), None)
+    _LATEST[id(model)] = key, clones
     return clones[:count], left_out
 
 

@@ -23,7 +23,7 @@ from sklearn_treestab.model_selection._scorer import (
 )
 from sklearn_treestab.model_selection._selection import MostStableWithin
 from sklearn_treestab.tree._read._model import traits_of
-from sklearn_treestab.utils._estimators import routing_enabled, score_name
+from sklearn_treestab.utils._estimators import clonable, routing_enabled, score_name
 from sklearn_treestab.utils._validation import check_count, fixed_seed
 
 
@@ -101,6 +101,7 @@ def make_stability_search(
             "estimator inside it."
         )
     check_one_scoring(scoring)
+    estimator = clonable(estimator)
     grid = ParameterGrid(param_grid)
     candidates = [
         traits_of(

@@ -437,7 +437,7 @@ def holmes_row(run: Run) -> dict[str, float]:
         )
     y = check_ids(data.y, "y")
     wrong = [
-        run.models[split].predict(take_rows(data.X, rows)) != y[rows]
+        run.models[split].predict(take_rows(data.X, rows)).ravel() != y[rows]
         for split in run.alive
         if len(rows := data.splits[split][1])
     ]

@@ -12,7 +12,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import is_classifier
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.model_selection import check_cv
@@ -50,6 +50,7 @@ from sklearn_treestab.tree._read._model import ModelView, traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import (
+    clone_model,
     fit_clone,
     make_router,
     routing_enabled,
@@ -270,7 +271,7 @@ def plan_run(
     }
     options = check_options(measure_params, chosen)
     name = score_name(estimator, scoring)
-    run = Run(clone(estimator), data, chosen, options, name, scaled, rounds, task)
+    run = Run(clone_model(estimator), data, chosen, options, name, scaled, rounds, task)
     # As in cross_validate, only metadata routing hands a scorer the weights.
     run.unweighted_scores = data.weights is not None and not score_params
     return run
@@ -351,7 +352,7 @@ def _fit_split(
     except Exception:
         if raises:
             raise
-        fit |= {"model": clone(estimator), "error": traceback.format_exc()}
+        fit |= {"model": clone_model(estimator), "error": traceback.format_exc()}
     fit |= {"fit_time": time.perf_counter() - start, "score_time": 0.0}
     if fit["error"]:
         return fit

@@ -15,6 +15,7 @@ from sklearn.base import (
     RegressorMixin,
     clone,
 )
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
@@ -58,6 +59,59 @@ def take_params(params: Mapping[str, Any], rows: Array, total: int) -> dict[str,
     }
 
 
+def refitted_params(model: Any) -> dict[str, Any]:
+    """Return the nested parameters, but not those inside a model that stays fitted.
+
+    A frozen step and an anchored tree's ``previous`` survive ``clone``: they are the
+    user's own objects, and must stay as they are.
+    """
+    params = model.get_params()
+    kept = tuple(
+        f"{key}__"
+        for key, value in params.items()
+        if isinstance(value, FrozenEstimator) or key.split("__")[-1] == "previous"
+    )
+    return {key: value for key, value in params.items() if not key.startswith(kept)}
+
+
+def catboost_parts(model: Any) -> dict[str, Any]:
+    """Return the CatBoost models that a fit would fit, by their parameters' prefix."""
+    parts = {"": model}
+    if isinstance(model, BaseEstimator) and not isinstance(model, FrozenEstimator):
+        parts |= {f"{key}__": one for key, one in refitted_params(model).items()}
+    return {
+        prefix: part
+        for prefix, part in parts.items()
+        if any(base.__module__ == "catboost.core" for base in type(part).__mro__)
+        and not prefix.endswith("previous__")
+    }
+
+
+class _Constant(dict):
+    """A parameter that is its own deep copy."""
+
+    def __deepcopy__(self, memo: Any) -> _Constant:
+        return self
+
+
+def clonable(model: Any) -> Any:
+    """Return a model that ``clone`` takes: itself, or a copy with CatBoost unfitted.
+
+    CatBoost copies its lists, such as ``cat_features``, and ``clone`` refuses that.
+    """
+    kinds, unfitted = {list: tuple, dict: _Constant}, {}
+    for part in catboost_parts(model).values():
+        params = part.get_params()
+        params |= {k: kinds[type(v)](v) for k, v in params.items() if type(v) in kinds}
+        unfitted[id(part)] = type(part)(**params)
+    return deepcopy(model, unfitted) if unfitted else model
+
+
+def clone_model(model: Any) -> Any:
+    """Clone a model of the user's."""
+    return clone(clonable(model))
+
+
 def fit_clone(
     estimator: Any,
     X: Any,
@@ -70,7 +124,7 @@ def fit_clone(
     if rows is not None:
         params = take_params(params, rows, n_rows(X))
         X, y = take_rows(X, rows), take_rows(y, rows)
-    return fit_model(clone(estimator), writable(X), y, params)
+    return fit_model(clone_model(estimator), writable(X), y, params)
 
 
 def fit_model(model: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Any:

@@ -15,7 +15,6 @@ from sklearn_treestab.learners._blend._members import is_blend
 from sklearn_treestab.learners._blend._previous import learner_of as learner_of_blend
 from sklearn_treestab.learners._refitting import (
     _at_best_round,
-    clonable,
     weight_keyword,
 )
 from sklearn_treestab.model_selection._refit import (
@@ -29,7 +28,7 @@ from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     take_rows,
 )
-from sklearn_treestab.utils._estimators import fit_clone
+from sklearn_treestab.utils._estimators import clonable, fit_clone
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import as_columns
 

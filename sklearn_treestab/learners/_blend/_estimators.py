@@ -35,11 +35,12 @@ from sklearn_treestab.learners._blend._previous import (
 )
 from sklearn_treestab.learners._blend._scales import Scale
 from sklearn_treestab.learners._blend._update import Limits, Refits, Sample, Update
-from sklearn_treestab.learners._refitting import clonable, weight_keyword
+from sklearn_treestab.learners._refitting import weight_keyword
 from sklearn_treestab.learners._training import read_target, sort_classes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, select_columns
 from sklearn_treestab.utils._estimators import (
+    clonable,
     fit_clone,
     make_router,
     routing_enabled,

@@ -20,11 +20,12 @@ from sklearn_treestab.learners._blend._members import (
     tolerant,
 )
 from sklearn_treestab.learners._blend._scales import Scale
-from sklearn_treestab.learners._refitting import _at_best_round, clonable
+from sklearn_treestab.learners._refitting import _at_best_round
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._read._model import ModelView, Traits, traits_of
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._estimators import clone_model
 
 #: What the pickle of a fitted blend holds as ``previous``, in place of its ancestors.
 DROPPED = "not stored"
@@ -106,7 +107,7 @@ def learner_of(previous: Any, stops_early: bool = True) -> Any:
             "the learner as estimator, such as LGBMClassifier(**params)."
         )
     model = rebuild(model) if stops_early else rebuild(model, _at_best_round)
-    return clone(clonable(model))
+    return clone_model(model)
 
 
 def read_blend(previous: Any, estimator: Any, scale: Scale, labels: Any) -> Blend:

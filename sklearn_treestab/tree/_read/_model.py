@@ -126,7 +126,9 @@ class ModelView:
 
     def predict(self) -> Array:
         self._check_columns()
-        return np.asarray(self._predictor.predict(self.parts.spare(self._rows)))
+        values = np.asarray(self._predictor.predict(self.parts.spare(self._rows)))
+        # CatBoost gives the labels of several classes as a column.
+        return values[:, 0] if values.shape[1:] == (1,) else values
 
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
