@@ -14,10 +14,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.metrics import r2_score
-from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -28,7 +29,7 @@ from sklearn_treestab.learners import (
     DistilledTreeClassifier,
     DistilledTreeRegressor,
 )
-from sklearn_treestab.learners._distilled import _forest
+from sklearn_treestab.learners._distilled import _forest, _rare
 from sklearn_treestab.metrics import adjusted_region_score
 
 SMALL = {"n_synthetic": 300, "random_state": 0}
@@ -269,6 +270,88 @@ def test_a_step_in_noisy_labels_keeps_its_threshold():
     assert np.mean(cuts) == pytest.approx(20, abs=0.7)
 
 
+def rare_class(kind, seed, count):
+    """Return rows, a mask of under 1% of them, and common classes with much noise."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(rng.random((count, 5)), columns=list("abcde"))
+    common = 1 * (X.c + X.d + rng.logistic(size=count) / 6 > 1)
+    X["shop"] = rng.choice(list("stuvwxyz"), count)
+    X["e"] = X.e.where(X.e > 0.1)
+    masks = {
+        "corner": (X.a > 0.92) & (X.b < 0.08),
+        "narrower than a bin": (X.a - 0.5).abs() < 0.0015,
+        "category": (X.a > 0.94) & (X.shop == "t"),
+        "missing": (X.a > 0.92) & X.e.isna(),
+    }
+    return X, masks[kind].to_numpy(), common.to_numpy()
+
+
+@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize(
+    "kind", ["corner", "narrower than a bin", "category", "missing"]
+)
+def test_a_plain_rare_class_is_kept(kind, alone):
+    X, rare, common = rare_class(kind, 0, 4000)
+    model = DistilledTreeClassifier(max_leaf_nodes=4 if alone else 10, **SMALL)
+    model.fit(X, np.where(rare, 2, 0 if alone else common))
+    assert model.fidelity(X) == pytest.approx(model.fidelity_)
+    X, rare, common = rare_class(kind, 1, 30000)
+    predicted = model.predict(X)
+    assert np.mean(predicted[rare] == 2) > 0.75
+    assert np.mean(rare[predicted == 2]) > 0.75
+    assert alone or np.mean(predicted == common) > 0.74
+
+
+def test_a_rare_class_of_ones_own_teacher_is_kept_unless_it_takes_all_the_leaves():
+    X, rare, _ = rare_class("corner", 0, 4000)
+    X, y = X[list("abcd")], np.where(rare, 2, X.c > 0.5)
+    teacher = FrozenEstimator(DecisionTreeClassifier(random_state=0).fit(X, y))
+    model = DistilledTreeClassifier(teacher, max_leaf_nodes=5, **SMALL)
+    assert np.mean(model.fit(X, y).predict(X)[rare] == 2) > 0.9
+    assert model.set_params(max_leaf_nodes=3).fit(X, y).fidelity_ > 0.99
+
+
+@pytest.mark.parametrize("size", [5, 10, 25])
+def test_a_rare_class_of_pure_noise_is_not_plain(size):
+    rng = np.random.default_rng(0)
+    codes, weights = 1 * (np.arange(300) < size), np.ones(300)
+    samples = (rng.random((300, 30)) for _ in range(30))
+    assert not any(_rare.plain_classes(X, codes, weights, 0) for X in samples)
+
+
+def on_scores(model, threshold, **options):
+    options |= {"threshold": threshold, "response_method": "decision_function"}
+    return FixedThresholdClassifier(model, **options)
+
+
+@pytest.mark.parametrize(
+    "teacher",
+    [
+        on_scores(LinearSVC(), -0.5),
+        on_scores(LogisticRegression(), -3),
+        on_scores(LogisticRegression(), 2, pos_label="no"),
+        FixedThresholdClassifier(RidgeClassifier(), threshold=0.5),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.03),
+        TunedThresholdClassifierCV(RidgeClassifier(), cv=2),
+        make_pipeline(StandardScaler(), on_scores(LogisticRegression(), 2)),
+    ],
+)
+def test_the_first_split_falls_on_the_teachers_threshold(teacher):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 1))
+    y = np.where(X[:, 0] + rng.normal(size=500) / 2 > 0, "yes", "no")
+    model = DistilledTreeClassifier(teacher, max_leaf_nodes=2, **SMALL).fit(X, y)
+    assert np.mean(model.predict(X) == model.teacher_.predict(X)) > 0.98
+
+
+def test_a_threshold_on_log_odds_becomes_one_on_probabilities():
+    X = np.random.default_rng(0).normal(size=(500, 2))
+    teacher = on_scores(LogisticRegression(), -1)
+    model = DistilledTreeClassifier(teacher, max_depth=2, **SMALL).fit(X, X[:, 0] > 0)
+    expected = 1, pytest.approx(1 / (1 + np.e), abs=0.01)
+    assert as_tree(model)._nodes.decision_threshold == expected
+
+
 def test_a_slope_is_cut_in_the_middle_whatever_its_ripples():
     X = np.arange(200.0)[:, np.newaxis]
 
@@ -339,7 +422,7 @@ def test_a_frozen_teachers_columns_must_keep_their_order():
     teacher = lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1).fit(X, y)
     model = DistilledTreeClassifier(FrozenEstimator(teacher), max_depth=2, **SMALL)
     assert model.fit(X, y).fidelity(X) > 0.95
-    with pytest.raises(ValueError, match="another order"):
+    with pytest.raises(ValueError, match="same order"):
         model.fit(X[X.columns[::-1]], y)
 
 

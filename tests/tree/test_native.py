@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.frozen import FrozenEstimator
 
+from sklearn_treestab.learners import DistilledTreeClassifier, DistilledTreeRegressor
 from sklearn_treestab.tree._read._model import ModelView
 
 _rng = np.random.default_rng(0)
@@ -28,9 +30,9 @@ def test_a_booster_predicts_as_its_wrapper(library, objective, n_classes):
     name = ("LGBM" if is_light else "XGB") + (
         "Classifier" if n_classes else "Regressor"
     )
-    options = {"verbose": -1} if is_light else {"enable_categorical": True}
+    options = {"verbose": -1, "n_jobs": 1} if is_light else {"enable_categorical": True}
     model = getattr(module, name)(n_estimators=9, objective=objective, **options)
-    model.fit(X, pd.qcut(SCORE, n_classes, labels=False) if n_classes else SCORE)
+    model.fit(X, y := pd.qcut(SCORE, n_classes, labels=False) if n_classes else SCORE)
     view = ModelView(
         model.booster_ if is_light else model.get_booster(), X[["c", "a b"]]
     )
@@ -40,3 +42,12 @@ def test_a_booster_predicts_as_its_wrapper(library, objective, n_classes):
         classes, probabilities = view.probabilities()
         assert classes.tolist() == list(range(n_classes))
         np.testing.assert_allclose(probabilities, model.predict_proba(X), atol=1e-6)
+    kinds = [DistilledTreeRegressor, DistilledTreeClassifier][:: -1 if n_classes else 1]
+    wrapped, frozen, bare = (
+        kinds[0](one, max_depth=2, n_synthetic=50, random_state=0).fit(X, y)
+        for one in (FrozenEstimator(model), FrozenEstimator(view.model), view.model)
+    )
+    assert frozen.fidelity(X) == pytest.approx(wrapped.fidelity_)
+    np.testing.assert_allclose(bare.predict(X), wrapped.predict(X), rtol=1e-6)
+    with pytest.raises(ValueError, match="teacher is Booster, which is no"):
+        kinds[1](view.model).fit(X, SCORE > 1)

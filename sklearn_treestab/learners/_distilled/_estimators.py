@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import r2_score
 from sklearn.pipeline import Pipeline
 
@@ -18,16 +17,21 @@ from sklearn_treestab.learners._distilled._forest import (
     ForestColumns,
     encode_rows,
     make_forest,
-    sharpened,
 )
 from sklearn_treestab.learners._distilled._growth import Lesson, Limits, grow_nodes
+from sklearn_treestab.learners._distilled._rare import (
+    MendedForest,
+    grow_keeping,
+    plain_classes,
+)
 from sklearn_treestab.learners._distilled._synthesis import assemble, draw_donors
 from sklearn_treestab.learners._distilled._teacher import (
-    check_column_order,
     check_teacher,
     class_weights_of,
     fit_teacher,
-    teacher_outputs,
+    forest_teaching,
+    own_teaching,
+    view_of,
 )
 from sklearn_treestab.learners._training import (
     Categories,
@@ -37,16 +41,13 @@ from sklearn_treestab.learners._training import (
     holds_categories,
 )
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._rates import with_encoded_target
-from sklearn_treestab.tree._read._decision_threshold import (
-    THRESHOLD_WRAPPERS,
-    with_decisions,
-)
-from sklearn_treestab.tree._read._wrappers import unwrap
+from sklearn_treestab.tree._read._decision_threshold import with_decisions
 from sklearn_treestab.tree._schema import schema_with
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import plain, read_columns, take_rows
+from sklearn_treestab.utils._dataframes import plain, read_columns
 from sklearn_treestab.utils._validation import (
     check_count,
     check_limit,
@@ -101,8 +102,6 @@ class DistilledTree(TreeEstimator):
         classify, seed = is_classifier(self), fixed_seed(self.random_state)
         if self.teacher is not None:
             check_teacher(self.teacher, classify)
-        if isinstance(self.teacher, FrozenEstimator):
-            check_column_order(self.teacher, names)
         rows = Rows(table, names, named, y, sample_weight, classify)
         limits = self._limits(len(rows))
         n_synthetic = check_count(self.n_synthetic, "n_synthetic", 0)
@@ -119,53 +118,55 @@ class DistilledTree(TreeEstimator):
             donors = np.concatenate([donors, drawn])
 
         labels = rows.y if rows.classes is None else rows.classes[rows.y]
+        columns = ForestColumns(categories, names).fit(rows.table, None, weights)
+        scaled, classes = columns.rescale(values), rows.classes
         if self.teacher is None:
-            columns = ForestColumns(categories, names).fit(rows.table, None, weights)
-            scaled = columns.rescale(values)
             cases, repeats = _distinct(np.column_stack([every_row, rows.y]))
-            model = make_forest(classify, merged.sum(), len(cases), seed).fit(
+            model = make_forest(classify, merged.sum(), len(cases), seed)
+            model = (MendedForest(model) if classify else model).fit(
                 columns.expand(scaled[copies[cases]]),
                 labels[cases],
                 sample_weight=np.bincount(repeats, weights),
             )
+            trees = model.plain_ if classify else {}
+            model = model.forest_ if classify and not model.trees_ else model
             teacher = Pipeline([("columns", columns), ("forest", model)])
             asked = columns.expand(np.take_along_axis(scaled, donors, axis=0))
+            taught = forest_teaching(model, asked, _observed(rows, weights, copies))
         else:
             given = rows.weights if rows.weighted else None
-            teacher = model = fit_teacher(self.teacher, rows.table, labels, given, seed)
-            asked = assemble(rows.table, firsts[donors])
-        classes = None if rows.classes is None else _all_classes(rows.classes, teacher)
-        targets = outputs = teacher_outputs(model, asked, classes)
-        observed = None
-        # The user's teacher is copied as it is. The forest's blur is partly undone.
-        if self.teacher is None:
-            observed = _observed(rows, weights, copies)
-            if classify:
-                targets = sharpened(outputs, observed[:, 1:].sum(axis=0) / merged.sum())
+            teacher = fit_teacher(self.teacher, rows.table, labels, given, seed)
+            view = view_of(teacher, assemble(rows.table, firsts[donors]))
+            classes = None if classes is None else _all_classes(classes, view.classes())
+            taught, trees = own_teaching(view, classes), {}
+        outputs, targets, predictions, observed, thresholds = taught
+        predictions = predictions[: len(values)]
+        if observed is not None:
+            codes = observed[:, 1:].argmax(axis=1)
+        elif classes is not None:
+            codes = np.searchsorted(classes, predictions)
+            trees = plain_classes(columns.expand(scaled), codes, merged, seed)
+
+        def grow(lesson: Lesson) -> tuple[Nodes, Array]:
+            nodes = grow_nodes(lesson, limits, names, classes)
+            nodes = replace(nodes, schema=schema_with(names, categories, named))
+            return with_decisions(nodes, thresholds), route(nodes, rows.table)[firsts]
 
         counts = np.bincount(copies)
         lesson = Lesson(
             values, categories, counts, merged, donors, outputs, targets, observed
         )
-        schema = schema_with(names, categories, named)
-        nodes = replace(grow_nodes(lesson, limits, names, classes), schema=schema)
+        if trees:
+            asked = columns.expand(np.take_along_axis(scaled, donors, axis=0))
+            nodes, reached = grow_keeping(grow, lesson, trees, asked, codes)
+        else:
+            nodes, reached = grow(lesson)
         target = rows.y
         if classes is not None:
             self.classes_, target = classes, np.searchsorted(classes, labels)
-            wrappers = unwrap(teacher, name="teacher").wrappers
-            thresholds = [
-                one for one in wrappers if isinstance(one, THRESHOLD_WRAPPERS)
-            ]
-            nodes = with_decisions(nodes, thresholds)
-        reached = route(nodes, rows.table)
-        nodes = with_encoded_target(nodes, reached, target, weights)
-        taught = outputs[: len(values), 0]
-        if classes is not None:
-            taught = classes[outputs[: len(values)].argmax(axis=1)]
-            if self.teacher is not None:  # its labels need not be the most probable
-                taught = teacher.predict(take_rows(asked, np.arange(len(values))))
+        nodes = with_encoded_target(nodes, reached[copies], target, weights)
         self.teacher_ = teacher
-        self.fidelity_ = self._match(taught, nodes.predictions(reached[firsts]), merged)
+        self.fidelity_ = self._match(predictions, nodes.predictions(reached), merged)
         self._treestab_rows = len(rows)
         self._tree = Tree(nodes.with_learner(self._record(rows, teacher)))
         return self
@@ -188,7 +189,7 @@ class DistilledTree(TreeEstimator):
         """
         table = self._check_rows(X)
         weights = check_weights(sample_weight, table.shape[0])
-        taught = self.teacher_.predict(table)
+        taught = view_of(self.teacher_, table).predict()
         return self._match(taught, self._tree.predict(table), weights)
 
     def _match(self, taught: Any, own: Array, weights: Array | None) -> float:
@@ -256,9 +257,9 @@ def _observed(rows: Rows, weights: Array, copies: Array) -> Array:
     return np.column_stack([np.bincount(copies, weights * part) for part in parts])
 
 
-def _all_classes(classes: Array, teacher: Any) -> Array:
+def _all_classes(classes: Array, taught: Array) -> Array:
     """Add the classes that a frozen teacher knows, and the rows happen to lack."""
-    own, taught = set(classes.tolist()), np.asarray(teacher.classes_)
+    own = set(classes.tolist())
     if own >= set(taught.tolist()):
         return classes
     if not own <= set(taught.tolist()):
@@ -275,12 +276,15 @@ class DistilledTreeClassifier(DistilledTree, TreeClassifier):
     The tree is grown on the teacher's probabilities, for the real rows and for
     synthetic ones that mix neighbouring rows. Those probabilities hold less noise than
     the labels, so the tree changes less from one sample to the next than a CART does.
+    A teacher without probabilities gives its labels, and one inside a threshold wrapper
+    passes its threshold on.
 
     Parameters
     ----------
     teacher : classifier, default=None
         The model to imitate. A clone is fitted; wrap a fitted model in
-        ``FrozenEstimator`` to imitate it as it is. None is a forest of extra trees.
+        ``FrozenEstimator`` to imitate it as it is. A LightGBM or XGBoost ``Booster`` is
+        always taken as it is. None is a forest of extra trees.
     max_depth : int, default=None
         The most splits on any path.
     max_leaf_nodes : int, default=None
@@ -308,6 +312,29 @@ class DistilledTreeClassifier(DistilledTree, TreeClassifier):
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had column names that are all strings.
 
+    Notes
+    -----
+    A synthetic row starts from a real row, drawn by weight, and takes about half its
+    columns from one of that row's ten nearest neighbours. Columns in an exact linear
+    relation come from one row; finding them needs more rows than columns. The real row
+    is used instead if the mix would join two categories, flags or missing values that
+    no real row joins, or let a column exceed another that it never exceeds. There, a
+    column's categories beyond its commonest 100 count as one.
+
+    Splits lower the squared error against the teacher, the best first. A column offers
+    up to 255 thresholds, or any grouping of its 255 commonest categories. Of columns
+    that gain much the same, the one that gains more at the root wins. On a slope, the
+    threshold is the middle of those that reach half the best gain; at a step it stays
+    on the step. A split must explain 0.2% of the variance of the teacher's outputs.
+
+    The default teacher is 60 extra trees with at least 8 rows a leaf. It blurs steps,
+    so ``y`` can overrule a threshold, and the splits are chosen on sharpened odds.
+
+    A class is rare if it has under a tenth of the rows of the commonest, and plain if a
+    tree of up to six leaves explains 70% of its variance. That tree replaces the
+    default teacher for the class where it fits better. If growth still loses the class,
+    it is set apart first, unless that mislabels over 3% of the rows more.
+
     Examples
     --------
     >>> from sklearn.datasets import load_iris
@@ -328,7 +355,8 @@ class DistilledTreeRegressor(DistilledTree, TreeRegressor):
     ----------
     teacher : regressor, default=None
         The model to imitate. A clone is fitted; wrap a fitted model in
-        ``FrozenEstimator`` to imitate it as it is. None is a forest of extra trees.
+        ``FrozenEstimator`` to imitate it as it is. A LightGBM or XGBoost ``Booster`` is
+        always taken as it is. None is a forest of extra trees.
     max_depth : int, default=None
         The most splits on any path.
     max_leaf_nodes : int, default=None

@@ -30,6 +30,8 @@ FAVOUR = 0.3
 _LEAST_FAVOUR = 0.05
 #: Outputs that differ by a smaller share differ by rounding alone.
 _ROUNDING = 1e-12
+#: No leaves are spent to set apart a smaller share of a region.
+_SLIVER = 0.2
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,10 @@ class Lesson:
     #: If y is to check the thresholds: each real row's weighted sum of y squared, and
     #: then of y, or of each class's indicator.
     observed: Array | None
+    #: The real and synthetic rows of small boxes, whose sides must be ends of bins.
+    regions: tuple[Array, ...] = ()
+    #: Those of them that are set apart before any other split is made.
+    first: tuple[Array, ...] = ()
 
 
 @dataclass
@@ -87,7 +93,7 @@ def grow_nodes(
     """Grow the tree. Its nodes' weights are those of the real rows."""
     values, outputs, n_real = lesson.values, lesson.outputs, len(lesson.values)
     categorical = np.array([known is not None for known in lesson.categories])
-    bins = np.column_stack(list(map(_bin_column, values.T, categorical)))
+    bins = np.column_stack([_bin_column(lesson, k) for k in range(len(names))])
     # A synthetic row weighs as much as an average real one.
     weights = np.full(len(outputs), lesson.weights.mean())
     weights[:n_real] = lesson.weights
@@ -118,14 +124,21 @@ def grow_nodes(
     )
 
 
-def _bin_column(column: Array, is_categorical: bool) -> Array:
+def _bin_column(lesson: Lesson, place: int) -> Array:
     """Put a column's values in bins from 1, in order. Rare categories share bin 0."""
-    if is_categorical:
+    column, regions = lesson.values[:, place], lesson.regions[: MAX_BINS // 4]
+    if lesson.categories[place] is not None:
         return np.where(column < MAX_BINS, column + 1, 0).astype(np.uint8)
     known = np.sort(column[~np.isnan(column)])
     tops = np.unique(known)
     if len(tops) > MAX_BINS:
-        tops = np.unique(known[np.arange(1, MAX_BINS + 1) * len(known) // MAX_BINS - 1])
+        n_even = MAX_BINS - 2 * len(regions)
+        ends = (np.arange(1, n_even + 1) * len(known) // n_even).tolist()
+        for rows in regions:
+            inside = column[lesson.donors[rows, place]]
+            ends.append(known.searchsorted(np.fmin.reduce(inside)))
+            ends.append(known.searchsorted(np.fmax.reduce(inside), "right"))
+        tops = np.unique(known[np.array(ends) - 1])
     return np.where(np.isnan(column), 0, 1 + tops.searchsorted(column)).astype(np.uint8)
 
 
@@ -152,6 +165,13 @@ def _grow(
     def offer(node: Node) -> None:
         if node.depth >= limits.depth or node.sums[ROWS] < 2 * limits.leaf_rows:
             return
+        for region in lesson.first:
+            inside = np.intersect1d(region, node.rows, assume_unique=True)
+            if _SLIVER * len(region) < len(inside) < len(node.rows):
+                sums, held = histogram(node.rows), histogram(inside)[:, :, WEIGHT] > 0
+                if _peel(node, sums, held, categorical, limits.leaf_rows):
+                    heapq.heappush(queue, (-math.inf, next(turns), node))
+                    return
         fitted = np.square(node.sums[OUTPUTS]).sum() / node.sums[WEIGHT]
         if (error := squares[node.rows].sum() - fitted) > least_gain:
             sums = histogram(node.rows)
@@ -238,6 +258,35 @@ def _choose_split(
     if node.filled[0]:
         node.second[0] = not joined[best]
     return float(gains[best])
+
+
+def _peel(
+    node: Node, sums: Array, held: Array, categorical: Array, least: float
+) -> bool:
+    """Give a node the split that sheds the most weight and keeps a region whole.
+
+    ``held`` marks the bins of each column that hold rows of the region. Say whether
+    there is such a split.
+    """
+    known, numeric = held.copy(), ~categorical[:, np.newaxis]
+    known[:, 0] = False
+    below, above = (
+        known.cumsum(axis=1) == 0,
+        known[:, ::-1].cumsum(axis=1)[:, ::-1] == 0,
+    )
+    sheds = np.array([below & numeric, np.where(numeric, above, ~held)])
+    sheds[:, :, 0] = ~held[:, 0]
+    rows, weights = (sheds * np.moveaxis(sums, 2, 0)[[ROWS, WEIGHT], None]).sum(axis=3)
+    weights *= (rows >= least) & (node.sums[ROWS] - rows >= least)
+    weights[0, categorical] = 0  # categories have no lower end
+    if not weights.any():
+        return False
+    is_above, feature = np.unravel_index(weights.argmax(), weights.shape)
+    node.feature, node.filled = int(feature), sums[feature, :, WEIGHT] > 0
+    node.second = sheds[is_above, feature] == bool(is_above)
+    if not (node.filled & ~node.second)[1:].any() and not categorical[feature]:
+        node.second = ~node.second  # missing against present, where present goes first
+    return True
 
 
 def _observed_cuts(

@@ -1,52 +1,48 @@
-"""A teacher of the user's: its checks, its fit and its outputs."""
+"""A teacher's checks, its fit, and what it says of the real and synthetic rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS
+from sklearn_treestab.learners._distilled._forest import sharpened
+from sklearn_treestab.tree._read._decision_threshold import (
+    DECISION_WRAPPERS,
+    THRESHOLD_WRAPPERS,
+)
+from sklearn_treestab.tree._read._libraries._native import NativeBooster, is_native
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._wrappers import is_search, require_fitted, unwrap
-from sklearn_treestab.tree._schema import spelled_as
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._estimators import fit_clone
+from sklearn_treestab.utils._estimators import clone_model, fit_clone
 
 
 def check_teacher(teacher: Any, classify: bool) -> None:
-    """Refuse a teacher that is no estimator of this task."""
+    """Refuse a teacher that is no model of this task."""
     task = "classifier" if classify else "regressor"
     model = teacher.estimator if isinstance(teacher, FrozenEstimator) else teacher
-    if isinstance(model, type) or not hasattr(model, "__sklearn_tags__"):
+    if is_native(model):
+        fits = NativeBooster(model).classifies == classify
+    elif isinstance(model, type) or not hasattr(model, "__sklearn_tags__"):
         raise TypeError(
-            f"teacher must be a scikit-learn {task}, or a fitted one inside "
-            f"FrozenEstimator; got {model!r}."
+            f"teacher must be a scikit-learn {task}, a fitted one inside "
+            f"FrozenEstimator, or a Booster; got {model!r}."
         )
-    if not (is_classifier if classify else is_regressor)(teacher):
+    else:
+        fits = (is_classifier if classify else is_regressor)(teacher)
+    if not fits:
         raise ValueError(
             f"teacher is {type(model).__name__}, which is no {task}. Pass a {task}, "
             f"or use DistilledTree{'Regressor' if classify else 'Classifier'}."
-        )
-
-
-def check_column_order(teacher: Any, names: Sequence[str]) -> None:
-    """Refuse a fitted teacher's columns in another order: LightGBM would not notice."""
-    own, taught = (
-        list(names),
-        spelled_as(getattr(teacher, "feature_names_in_", ()), names),
-    )
-    if own != taught and sorted(own) == sorted(taught):
-        raise ValueError(
-            "X has the teacher's columns in another order. Put them in the order of "
-            f"its feature_names_in_, which begins {taught[:5]}."
         )
 
 
@@ -54,6 +50,8 @@ def fit_teacher(
     teacher: Any, table: Any, y: Array, weights: Array | None, seed: int
 ) -> Any:
     """Fit a clone of the user's teacher, unless it is frozen. Unset seeds are set."""
+    if is_native(teacher):
+        return teacher
     if isinstance(teacher, FrozenEstimator):
         require_fitted(teacher.estimator, "teacher")
         return teacher
@@ -62,7 +60,7 @@ def fit_teacher(
         for name, value in teacher.get_params().items()
         if name.split("__")[-1] == "random_state" and value is None
     ]
-    teacher = clone(teacher).set_params(**dict.fromkeys(unset, seed))
+    teacher = clone_model(teacher).set_params(**dict.fromkeys(unset, seed))
     params = {} if weights is None else dict.fromkeys(_weight_names(teacher), weights)
     with config_context(enable_metadata_routing=False):
         return fit_clone(teacher, table, y, params)
@@ -104,9 +102,12 @@ def class_weights_of(teacher: Any, classes: Array) -> dict[str, Any]:
         isinstance(one, CalibratedClassifierCV) for one in (*parts.wrappers, parts.core)
     ):
         return {}
-    params = parts.core.get_params()
+    params = {} if is_native(parts.core) else parts.core.get_params()
     weights = params.get("class_weight")
-    if weights == "balanced_subsample" or params.get("is_unbalance"):
+    if weights is None and (weights := params.get("class_weights")) is not None:
+        weights = weights if isinstance(weights, dict) else list(map(float, weights))
+    is_balanced = params.get("auto_class_weights") == "Balanced"  # CatBoost's two
+    if weights == "balanced_subsample" or params.get("is_unbalance") or is_balanced:
         weights = "balanced"
     elif isinstance(weights, dict):
         weights = [float(weights.get(label, 1.0)) for label in classes.tolist()]
@@ -115,20 +116,82 @@ def class_weights_of(teacher: Any, classes: Array) -> dict[str, Any]:
     return {"class_weight": weights} if isinstance(weights, (str, list)) else {}
 
 
-def teacher_outputs(teacher: Any, rows: Any, classes: Array | None) -> Array:
+def view_of(teacher: Any, rows: Any) -> ModelView:
+    """View a fitted teacher on rows, which must have just its columns."""
+    return ModelView(teacher, rows, "teacher", by_name=False)
+
+
+class Teaching(NamedTuple):
+    """What a teacher says of some rows. See ``Lesson`` for the fields."""
+
+    outputs: Array
+    targets: Array
+    predictions: Array
+    observed: Array | None = None
+    #: The wrapper that makes labels of probabilities, if there is one.
+    thresholds: tuple[Any, ...] = ()
+
+
+def forest_teaching(forest: Any, rows: Array, observed: Array) -> Teaching:
+    """Ask the default teacher, and partly undo its blur."""
+    if not is_classifier(forest):
+        outputs = forest.predict(rows)[:, np.newaxis]
+        return Teaching(outputs, outputs, outputs[:, 0], observed)
+    outputs, sizes = forest.predict_proba(rows), observed[:, 1:].sum(axis=0)
+    labels = forest.classes_[outputs.argmax(axis=1)]
+    return Teaching(outputs, sharpened(outputs, sizes / sizes.sum()), labels, observed)
+
+
+def own_teaching(view: ModelView, classes: Array | None) -> Teaching:
+    """Ask a teacher of the user's, which is copied as it is."""
+    outputs = _outputs(view, classes)
+    if classes is None:
+        return Teaching(outputs, outputs, outputs[:, 0])
+    labels = view.predict()  # they need not be the most probable
+    wrappers = (
+        one for one in view.parts.wrappers if isinstance(one, DECISION_WRAPPERS)
+    )
+    if not isinstance(last := next(wrappers, None), THRESHOLD_WRAPPERS):
+        return Teaching(outputs, outputs, labels)
+    marks = 1.0 * (labels[:, np.newaxis] == classes)
+    wrapper = _on_probabilities(last, outputs, marks[:, 1] == 1)
+    if wrapper is None:
+        return Teaching(marks, marks, labels)
+    # The labels count most, so that splits fall on the threshold.
+    return Teaching(outputs, marks + outputs / 4, labels, thresholds=(wrapper,))
+
+
+def _outputs(view: ModelView, classes: Array | None) -> Array:
     """Return one column of predictions, or of probabilities for each of ``classes``."""
     if classes is None:
-        outputs = np.asarray(teacher.predict(rows), dtype=float)
-        outputs = outputs.reshape(rows.shape[0], -1)
-    elif hasattr(teacher, "predict_proba"):
-        places = np.searchsorted(classes, teacher.classes_)
-        outputs = np.zeros((rows.shape[0], len(classes)))
-        outputs[:, places] = teacher.predict_proba(rows)
+        outputs = view.predict().astype(float).reshape(view.X.shape[0], -1)
+    elif view.traits().has_probabilities:
+        own, probabilities = view.probabilities()
+        outputs = np.zeros((len(probabilities), len(classes)))
+        outputs[:, np.searchsorted(classes, own)] = probabilities
     else:
-        outputs = 1.0 * (np.reshape(teacher.predict(rows), (-1, 1)) == classes)
+        outputs = 1.0 * (view.predict().reshape(-1, 1) == classes)
     if not np.isfinite(outputs).all() or (classes is None and outputs.shape[1] > 1):
         raise ValueError(
             "teacher must predict one finite number for each row, and gave NaN, "
             "infinity or several. Check that it handles the missing values of X."
         )
     return outputs
+
+
+def _on_probabilities(wrapper: Any, outputs: Array, is_second: Array) -> Any:
+    """Return a wrapper that decides as this one, but by probabilities.
+
+    A threshold on decision scores becomes the probability that divides the rows alike,
+    given their ``outputs`` and which of them get the second class. If no probability
+    does, the result is None.
+    """
+    if not hasattr(wrapper, "predict_proba"):
+        return None
+    if wrapper.response_method != "decision_function":
+        return wrapper
+    low = outputs[~is_second, 1].max(initial=0)
+    high = outputs[is_second, 1].min(initial=1)
+    if not low < (middle := float(low + high) / 2) < high:
+        return None
+    return FixedThresholdClassifier(wrapper.estimator, threshold=middle)
