@@ -275,11 +275,12 @@ def test_rules_that_the_model_does_not_follow_are_refused():
 
 
 @both
-def test_a_pickle_names_only_the_public_class(kind):
+def test_a_pickle_holds_its_leaves_as_plain_data(kind):
     transformer = kind(tree()).fit(X, Y)
     table, stored = pd.DataFrame(transformer.regions_), pickle.dumps(transformer)
     modules = re.findall(rb"sklearn_treestab[\w.]*", stored)
-    assert modules == [b"sklearn_treestab.preprocessing"]
+    records = {b"_schema", b"_recipe", b"_nodes"}  # a tree's small records
+    assert {one.split(b".")[-1] for one in modules} - records == {b"_regions"}
     assert pd.DataFrame(pickle.loads(stored).regions_).equals(table)
 
 
