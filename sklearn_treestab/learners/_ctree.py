@@ -36,7 +36,14 @@ class ConditionalInferenceTreeClassifier(GrowingClassifier):
     tree needs no pruning, and features with many values get no advantage.
 
     A feature is tested, and its split is chosen, on the rows where it is known. Rows
-    where it is missing then join the heavier side. There are no surrogate splits.
+    where it is missing then join the heavier side. There are no surrogate splits. A
+    feature that is known on less weight than ``min_samples_split`` is left out, of the
+    correction for multiple tests too.
+
+    As in R, categories are ordered by a class's residual, and a known one that no row
+    brings to the node stands at zero. The first feature, threshold or declared class
+    wins a tie. In R rounding errors decide, so it can also list the sides of a split
+    the other way round, and send such a category to the other one.
 
     Parameters
     ----------

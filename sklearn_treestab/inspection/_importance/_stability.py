@@ -92,7 +92,8 @@ class ImportanceStability:
     trades : dict of columns
         One row per pair of correlated features that trade places: ``first``,
         ``second``, their ``correlation``, and ``second_leads``, the share of refits
-        that rank the second above the first.
+        that rank the second above the first. Such a pair reaches the top k, has a rank
+        correlation of at least 0.7, and each leads in at least 10% of the refits.
     rank_stability : float
         The mean correlation between the rankings of paired refits, with all places
         below the top k tied. 1 is the same top k in the same order, and 0 is chance.

@@ -79,6 +79,11 @@ class C45Classifier(GrowingClassifier):
     As in J48, a threshold lies between values more than 1e-5 apart, and a value less
     than 1e-6 above a threshold counts as equal to it. Rescale columns of tiny numbers.
 
+    A pandas ``category`` or a polars ``Enum`` declares its categories, used or not. One
+    that no row brings to a node gets an empty leaf that predicts as the parent does. If
+    ``y`` declares its classes, the first wins a tie, and the least size of a side of a
+    threshold counts the unused ones too.
+
     References
     ----------
     J. R. Quinlan, *C4.5: Programs for Machine Learning*, Morgan Kaufmann, 1993.
