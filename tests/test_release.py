@@ -19,6 +19,8 @@ from tests.skipping import require
 #: Columns whose wording may improve, and timings. Only their length is compared.
 FREE = {"rule", "rule_a", "rule_b", "test", "where", "before", "after"}
 FREE |= {"fit_time", "score_time"}
+#: Since 0.3.0, the intervals of leaves have another method.
+FREE |= {"rate_low", "rate_high"}
 
 
 @pytest.fixture(scope="module", params=sorted(release.STORED.glob("*.*.*/")), ids=str)

@@ -17,6 +17,16 @@ from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._statistics import wilson_interval
 from sklearn_treestab.utils._validation import require_length
 
+#: A small leaf's variance is unknown or too low, so it borrows its parent's, with the
+#: weight of this many rows.
+BORROWED_ROWS = 4
+#: An interval is at most this many times as wide as the plain one, as long as its ends
+#: keep enough of their margins: this part, and less the more luck it spans, but this
+#: part of the margin of the rows that an end rests on.
+_WIDTH, _MARGIN, _OWN_MARGIN = 1.08, 0.85, 0.75
+#: A split is overwhelming if luck explains no more than this part of it.
+_OVERWHELMING = 1 / 6
+
 
 def encode_target(nodes: Nodes, y: Any) -> Array:
     """Return positions among a tree's classes, or a regression target as floats."""
@@ -203,48 +213,86 @@ def leaf_intervals(nodes: Nodes, *, fresh: bool = False) -> tuple[Array, Array]:
     """Return the ends of a 95% interval for each entry of ``nodes.observed``.
 
     Splits are chosen to make their children differ, so rates from training rows are
-    too extreme. Each interval therefore also spans the rate that is left once every
-    split above has given up what the best split of pure noise would show. That is
-    not needed for ``fresh`` rows, which the tree was not grown on.
+    too extreme. The truth lies near the stretch from the observed rate to the one
+    without luck, and the longer that is, the less margin its ends need. ``fresh``
+    rows, which the tree was not grown on, get the plain interval.
     """
     assert nodes.observed is not None
     assert nodes.n_effective is not None
-    count = np.where(nodes.n_effective > 0, nodes.n_effective, np.nan)[:, np.newaxis]
-    centres = [nodes.observed] if fresh else [nodes.observed, _shrunk(nodes, count)]
-    if nodes.classes is not None:
-        ends = [wilson_interval(centre, count) for centre in centres]
-    else:
-        half_width = _half_width_of_mean(nodes, count[:, 0], fresh)[:, np.newaxis]
-        ends = [(centre - half_width, centre + half_width) for centre in centres]
-    return np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1))
+    count = np.where(nodes.n_effective > 0, nodes.n_effective, np.nan)
 
+    def around(centre: Array, variance: Array | None) -> Array:
+        if variance is None:
+            return np.array(wilson_interval(np.clip(centre, 0, 1), count[:, None]))
+        half_width = _half_width_of_mean(nodes, variance, count)[:, np.newaxis]
+        return np.array([centre - half_width, centre + half_width])
 
-def _shrunk(nodes: Nodes, count: Array) -> Array:
-    """Shrink each node's step away from its parent by the part that luck explains."""
-    assert nodes.observed is not None
-    observed, shrunk = nodes.observed, nodes.observed.copy()
+    plain = around(nodes.observed, nodes.variance)
+    if fresh:
+        return plain[0], plain[1]
+    lost, variance = _luck(nodes, count, 1), nodes.variance
+    stretch = _stretch(nodes, nodes.observed, lost)
+    if variance is None:
+        stretch = np.clip(stretch, 0, 1)
+    else:  # a leaf that missed a tail by luck has missed its spread too
+        variance = _stretch(nodes, np.sqrt(variance)[:, None], lost)[1, :, 0] ** 2
+    margins = around(stretch, variance)[[0, 1], [0, 1]] - stretch
+    width, gap, full = (
+        np.maximum(high - low, 1e-300) for low, high in (plain, stretch, margins)
+    )
+    # Among many categories luck is vast, and it lasts however strong the split is.
+    is_vast = _luck_of_subsets(nodes, count)[1, nodes.parent] > 0
+    # An end is as uncertain as the rows that it rests on. That at the observed rate
+    # needs its margin, since the splits may have had little choice.
+    pool = np.where(is_vast, count[nodes.parent], count[0])
+    own = np.where(stretch == nodes.observed, 1, np.sqrt(count / pool)[:, np.newaxis])
+    least = np.maximum(_MARGIN * width / (width + gap), _OWN_MARGIN * own)
+    ends = stretch + margins * np.clip((_WIDTH * width - gap) / full, least, 1)
+    is_sure = (lost <= _OVERWHELMING) & ~is_vast
     for level in nodes.levels:
-        parent = nodes.parent[level]
-        own, above = observed[level], observed[parent]
-        # Both are the likelihood ratio per row. Pearson's would overrate a few rows
-        # of a rare class.
-        if nodes.variance is None:
-            size = 2 * rel_entr(own, above).sum(axis=1, keepdims=True)
-        else:
-            variance = nodes.variance[parent, np.newaxis]
-            size = (own - above) ** 2 / np.where(variance > 0, variance, math.inf)
-        # The largest of m squared normal scores is about 2 log m, and n rows give
-        # about log² n thresholds that are as good as independent.
-        tries = max(len(nodes.feature_names), 1) * (1 + np.log1p(count[parent]) ** 2)
-        luck = 2 * np.log(tries) + max(observed.shape[1] - 2, 0)
-        luck *= np.maximum(1 / count[level] - 1 / count[parent], 0)
-        kept = np.maximum(1 - luck / np.where(size > 0, size, math.inf), 0)
-        shrunk[level] = shrunk[parent] + kept * (own - above)
-    return shrunk if nodes.classes is None else np.clip(shrunk, 0, 1)
+        is_sure[level] &= is_sure[nodes.parent[level]]
+    excess = np.maximum(np.ptp(ends, axis=0) / (_WIDTH * width), 1)
+    ends[:, is_sure] = (nodes.observed + (ends - nodes.observed) / excess)[:, is_sure]
+    low, high = ends if variance is not None else np.clip(ends, 0, 1)
+    return low, high
 
 
 def without_luck(nodes: Nodes, count: Array, decay: float) -> Array:
-    """Return ``nodes.observed`` less what the choice of each split may have added.
+    """Return ``nodes.observed`` less what the choice of each split may have added."""
+    assert nodes.observed is not None
+    lost = _luck(nodes, np.where(count > 0, count, np.nan), decay)[:, np.newaxis]
+    shrunk = nodes.observed.copy()
+    for level in nodes.levels:
+        parent = nodes.parent[level]
+        step = nodes.observed[level] - nodes.observed[parent]
+        shrunk[level] = shrunk[parent] + (1 - lost[level]) * step
+    return shrunk if nodes.classes is None else np.clip(shrunk, 0, 1)
+
+
+def _stretch(nodes: Nodes, values: Array, lost: Array) -> Array:
+    """Return each node's least and greatest value, if luck began at some split above.
+
+    From there on, each node loses a part of its step away from its parent's value.
+    """
+    assert nodes.observed is not None
+    variance = nodes.variance
+    if variance is None:
+        variance = np.maximum(1 - np.square(nodes.observed).sum(axis=1), 0)
+    above = variance[nodes.parent]
+    # Luck is made of a node's own noise, which a real split can leave small.
+    noise = np.sqrt(variance / np.where(above > 0, above, np.nan))
+    noise = np.fmin(lost + (1 - lost) * noise, 1)[:, np.newaxis]
+    shifts = np.zeros((2, *values.shape))
+    for level in nodes.levels:
+        parent = nodes.parent[level]
+        luck = lost[level, np.newaxis] * (values[level] - values[parent])
+        low, high = noise[level] * (shifts[:, parent] - luck)
+        shifts[:, level] = np.minimum(low, 0), np.maximum(high, 0)
+    return values + shifts
+
+
+def _luck(nodes: Nodes, count: Array, decay: float) -> Array:
+    """Return the part of each node's step away from its parent that may be luck.
 
     ``count`` is each node's effective number of rows. A split that is no better than
     the best of pure noise gives up its whole step, and a better one the ratio of the
@@ -252,19 +300,19 @@ def without_luck(nodes: Nodes, count: Array, decay: float) -> Array:
     """
     assert nodes.observed is not None
     observed, parent = nodes.observed, nodes.parent[1:]
-    count = np.where(count > 0, count, np.nan)
-    steps = observed[1:] - observed[parent]
-    # Both are the likelihood ratio per row. Pearson's would overrate a few rows of a
-    # rare class, and the parent's variance alone would overrate a few outliers.
+    # Both are the likelihood ratio per row. They are capped, since a tree can single
+    # out any few rows of a rare class, or any few outliers.
     if nodes.variance is None:
-        size = 2 * rel_entr(observed[1:], observed[parent]).sum(axis=1)
+        size = np.minimum(2 * rel_entr(observed[1:], observed[parent]).sum(axis=1), 5)
     else:
-        squares = steps[:, 0] ** 2
-        spread = np.maximum(nodes.variance[parent], nodes.variance[1:] + squares / 3)
+        squares, variance = (observed[1:, 0] - observed[parent, 0]) ** 2, nodes.variance
+        spread = np.maximum(variance[parent], variance[1:] + squares / 3)
         size = squares / np.where(spread > 0, spread, math.inf)
     # The largest of m squared normal scores is about 2 log m, and n rows give about
     # log² n thresholds that are as good as independent.
-    tries = max(len(nodes.feature_names), 1) * (1 + np.log1p(count[parent]) ** 2)
+    columns = [nodes.schema.columns[at] for at in nodes.schema.usable]
+    tries = max(len(columns), 1) * (1 + np.log1p(count[parent]) ** 2)
+    tries += sum(len(one.categories) for one in columns)
     best, lasting = _luck_of_subsets(nodes, count)[:, parent]
     luck = 2 * np.logaddexp(np.log(np.nan_to_num(tries, nan=1)), best / 2)
     luck += max(observed.shape[1] - 2, 0)
@@ -276,11 +324,7 @@ def without_luck(nodes: Nodes, count: Array, decay: float) -> Array:
     pairs = nodes.child_start[:-1][np.diff(nodes.child_start) == 2]
     twins = nodes.child_list[[pairs, pairs + 1]]
     lost[twins] = lost[twins].max(axis=0)
-    shrunk = observed.copy()
-    for level in nodes.levels:
-        kept = (1 - lost[level, np.newaxis]) * steps[level - 1]
-        shrunk[level] = shrunk[nodes.parent[level]] + kept
-    return shrunk if nodes.classes is None else np.clip(shrunk, 0, 1)
+    return lost
 
 
 def _luck_of_subsets(nodes: Nodes, count: Array) -> Array:
@@ -310,15 +354,9 @@ def _luck_of_subsets(nodes: Nodes, count: Array) -> Array:
     return found
 
 
-#: A small leaf's variance is unknown or too low, so it borrows its parent's, with the
-#: weight of this many rows.
-BORROWED_ROWS = 4
-
-
-def _half_width_of_mean(nodes: Nodes, count: Array, fresh: bool) -> Array:
-    assert nodes.variance is not None
+def _half_width_of_mean(nodes: Nodes, variance: Array, count: Array) -> Array:
     freedom = np.maximum(count - 1, 0)
-    variance = nodes.variance * count / np.maximum(freedom, 1)
+    variance = variance * count / np.maximum(freedom, 1)
     for level in nodes.levels:
         borrowed = BORROWED_ROWS * variance[nodes.parent[level]]
         own = freedom[level] * variance[level]

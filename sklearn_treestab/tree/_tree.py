@@ -39,10 +39,10 @@ class Tree:
     >>> model = DecisionTreeClassifier(max_depth=2, random_state=0)
     >>> model = model.fit(iris.data, iris.target_names[iris.target])
     >>> print(as_tree(model))
-    petal width (cm) <= 0.8: setosa (50 rows; 100% setosa [86.3%, 100%])
+    petal width (cm) <= 0.8: setosa (50 rows; 100% setosa [92.4%, 100%])
     petal width (cm) > 0.8
-    |   petal width (cm) <= 1.75: versicolor (54 rows; 90.7% versicolor [73.8%, 96.0%])
-    |   petal width (cm) > 1.75: virginica (46 rows; 97.8% virginica [81.0%, 99.62%])
+    |   petal width (cm) <= 1.75: versicolor (54 rows; 90.7% versicolor [77.9%, 95.1%])
+    |   petal width (cm) > 1.75: virginica (46 rows; 97.8% virginica [87.4%, 99.24%])
     >>> as_tree(model).rules()[1]
     'if 0.8 < petal width (cm) <= 1.75 then versicolor'
     """

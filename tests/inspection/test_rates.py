@@ -39,7 +39,7 @@ def target(low, high):
 def test_print_says_rows_or_weights_and_only_observed_rates():
     y = target(2, 20)
     first, second = str(as_tree(tree().fit(X, y))).splitlines()
-    assert first.startswith("score <= 1.5: ok (100 rows; 2.0% bad [0.55%, ")
+    assert first.startswith("score <= 1.5: ok (100 rows; 2.0% bad [")
     assert second.startswith("score > 1.5: ok (100 rows; 20.0% bad [")
     weighted = tree(class_weight={"bad": 5}).fit(X, y)
     assert str(as_tree(weighted)).endswith(": bad (100 rows, weight 180)")

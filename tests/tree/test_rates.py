@@ -9,6 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import Tree, as_tree
@@ -77,7 +79,53 @@ def test_a_strong_split_keeps_a_narrow_interval():
     y = rng.random(4000) < np.where(X[:, 0] > 0, 0.8, 0.2)
     nodes = observed(DecisionTreeClassifier(max_depth=1).fit(X, y), X, y)
     plain, corrected = (np.ptp(leaf_intervals(nodes, fresh=f), axis=0) for f in (1, 0))
-    assert (corrected < 1.15 * plain).all()
+    assert (corrected <= 1.1 * plain).all()
+
+
+@pytest.mark.parametrize("effect", [0.0, 0.15])
+def test_intervals_cover_below_a_target_encoded_column_of_200_categories(effect):
+    rng, covered = np.random.default_rng(0), []
+    shops, rates = np.arange(200)[:, None], 0.3 + effect * np.sin(np.arange(200))
+    for _ in range(12):
+        X = rng.integers(200, size=(3000, 1))
+        y = rng.random(3000) < rates[X[:, 0]]
+        model = make_pipeline(TargetEncoder(), DecisionTreeClassifier(max_depth=2))
+        np.random.seed(0)  # noqa: NPY002, for the encoder's folds
+        nodes = as_tree(model.fit(X, y), X, y)._nodes
+        low, high = np.array(leaf_intervals(nodes))[..., 1]
+        for leaf in np.unique(reached := route(nodes, shops)):
+            covered.append(low[leaf] <= rates[reached == leaf].mean() <= high[leaf])
+    assert np.mean(covered) >= 0.9
+
+
+def test_intervals_cover_below_a_split_that_had_no_choice():
+    rng, X, covered = np.random.default_rng(0), 1 * (np.arange(1000)[:, None] < 100), []
+    model = DecisionTreeRegressor().fit(X, X[:, 0])
+    for _ in range(200):
+        nodes = observed(model, X, rng.normal(0.3 * X[:, 0]))
+        low, high = np.array(leaf_intervals(nodes))[:, 1:, 0]
+        covered.append((low <= [0, 0.3]) & (high >= [0, 0.3]))
+    assert np.mean(covered, axis=0).min() >= 0.9
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 2, 3]))
+def test_an_interval_holds_the_observed_rate_and_stays_possible(seed, n_classes):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(80, 2)), rng.integers(n_classes or 5, size=80)
+    model = DecisionTreeClassifier() if n_classes else DecisionTreeRegressor()
+    nodes = observed(model.fit(X, y), X[:60], y[:60])
+    low, rate, high = (
+        one[nodes.n_rows > 0]
+        for one in np.insert(leaf_intervals(nodes), 1, nodes.observed, axis=0)
+    )
+    assert ((low <= rate) & (rate <= high) & (low < high)).all()
+    assert not n_classes or (low.min() >= 0 and high.max() <= 1)
+
+
+def test_an_interval_that_says_nothing_is_not_printed():
+    X, y = np.arange(200)[:, None], np.arange(200) == 77
+    text = str(as_tree(DecisionTreeClassifier().fit(X, y)))
+    assert "(1 row; 100% class True [too few rows])" in text
 
 
 @pytest.mark.parametrize("learner", [DecisionTreeClassifier, DecisionTreeRegressor])

@@ -465,6 +465,6 @@ class AnchoredTreeRegressor(AnchoredTree, TreeRegressor):
     >>> old = DecisionTreeRegressor(max_depth=3).fit(age, price)
     >>> new = AnchoredTreeRegressor(old).fit(age, price + 10)
     >>> print(new.export_text())
-    x0 <= 40.5: 110 (84 rows; mean 110.0 [107.7, 114.3])
-    x0 > 40.5: 210 (116 rows; mean 210.0 [206.9, 211.7])
+    x0 <= 40.5: 110 (84 rows; mean 110.0 [107.7, 112.4])
+    x0 > 40.5: 210 (116 rows; mean 210.0 [208.3, 211.7])
     """

@@ -95,10 +95,10 @@ class C45Classifier(GrowingClassifier):
     >>> iris = load_iris(as_frame=True)
     >>> model = C45Classifier(min_samples_leaf=10)
     >>> print(model.fit(iris.data, iris.target_names[iris.target]).export_text())
-    petal width (cm) <= 0.6: setosa (50 rows; 100% setosa [86.3%, 100%])
+    petal width (cm) <= 0.6: setosa (50 rows; 100% setosa [92.4%, 100%])
     petal width (cm) > 0.6
-    |   petal width (cm) <= 1.7: versicolor (54 rows; 90.7% versicolor [73.8%, 96.0%])
-    |   petal width (cm) > 1.7: virginica (46 rows; 97.8% virginica [81.0%, 99.62%])
+    |   petal width (cm) <= 1.7: versicolor (54 rows; 90.7% versicolor [77.9%, 95.1%])
+    |   petal width (cm) > 1.7: virginica (46 rows; 97.8% virginica [87.4%, 99.24%])
     """
 
     _tie_tolerance = TOLERANCE

@@ -13,6 +13,9 @@ from sklearn_treestab.tree._rates import leaf_intervals
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._text import format_number
 
+#: An interval that is wider than this says nothing about a rate.
+_NO_KNOWLEDGE = 0.9
+
 
 def rate_columns(
     nodes: Nodes, positions: Any, *, fresh: bool = False
@@ -88,6 +91,7 @@ def write_rates(table: Mapping[str, Any]) -> list[str]:
         else:
             label = class_text(table["rate_of"][place])
             limits = [share_text(low), share_text(high)]
+            limits = ["too few rows"] if high - low > _NO_KNOWLEDGE else limits
             texts.append(f"{share_text(rate)} {label} [{', '.join(limits)}]")
     return texts
 
