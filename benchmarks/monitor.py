@@ -5,24 +5,25 @@ classes are drawn as counts, from each leaf's true share and rates, which is exa
 """
 
 import argparse
+import time
+import tracemalloc
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.special import expit, logit, logsumexp, rel_entr, softmax
 from sklearn.compose import make_column_transformer
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from benchmarks.datasets import DATA
-from sklearn_treestab import as_tree
-from sklearn_treestab.inspection._monitor._monitor import (
-    monitor_counts,
-    monitor_segments,
-)
+from benchmarks.timing import best_times, verdict
+from sklearn_treestab import AnchoredTreeClassifier, AnchoredTreeRegressor, as_tree
+from sklearn_treestab.inspection import monitor_counts, monitor_segments
 from sklearn_treestab.utils._statistics import wilson_interval
 
 N_PERIODS, POPULATION = 36, 50_000
@@ -51,16 +52,21 @@ class World:
     mix_moves: bool = False
     #: The standard deviation of a shift in log odds that a period's rows share.
     shock: float = 0.0
+    #: Whether a column has blanks, and another a long tail of rare categories.
+    dirty: bool = False
 
 
 @cache
-def population(signal, shops):
+def population(signal, shops, dirty):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(POPULATION, 6)).astype(np.float32)
     score = signal * (X[:, :4] @ [0.8, 0.5, 0.3, 0.15])
     if shops:
         X[:, 5] = rng.integers(shops, size=POPULATION)
         score += signal * rng.normal(0, 0.5, shops)[X[:, 5].astype(int)]
+    if dirty:
+        X[rng.random(POPULATION) < 0.1, 1] = np.nan
+        X[:, 5] = rng.zipf(1.5, POPULATION) % 10**6
     return X, score
 
 
@@ -87,7 +93,7 @@ def draw(world, size, rng):
     """Return positions in the population, outcomes, weights and customers."""
     customers = np.arange(size) // world.visits
     rows = rng.integers(POPULATION, size=customers[-1] + 1)[customers]
-    score = population(world.signal, world.shops)[1][rows]
+    score = population(world.signal, world.shops, world.dirty)[1][rows]
     if world.visits > 1:
         score = score + rng.normal(0, 2, customers[-1] + 1)[customers]
     y, weights = outcomes(world, score, rng), None
@@ -99,24 +105,24 @@ def draw(world, size, rng):
 def approve(world, rng):
     """Grow a tree on new training rows, and return it with those rows."""
     rows, y, weights, _ = draw(world, world.n_train, rng)
-    X = population(world.signal, world.shops)[0][rows]
+    X = population(world.signal, world.shops, world.dirty)[0][rows]
     learner = DecisionTreeRegressor if y.dtype.kind == "f" else DecisionTreeClassifier
     model = learner(max_leaf_nodes=world.leaves, min_samples_leaf=world.min_leaf)
-    if world.shops:
+    if world.shops or world.dirty:
         encoder = make_column_transformer(
             (TargetEncoder(), [5]), remainder="passthrough"
         )
         model = make_pipeline(encoder, model)
     np.random.seed(rng.integers(2**31))  # noqa: NPY002, for ties and the encoder's folds
     model.fit(X, y, **{} if weights is None else {"sample_weight": weights})
-    if world.shops or world.weighted:
+    if world.shops or world.dirty or world.weighted:
         return as_tree(model, X, y, sample_weight=weights), X
     return as_tree(model), X
 
 
 def truth(world, tree):
     """Return the ids of the leaves, and their true shares and rates."""
-    X, score = population(world.signal, world.shops)
+    X, score = population(world.signal, world.shops, world.dirty)
     ids, leaf = np.unique(tree.apply(X), return_inverse=True)
     sums = np.column_stack([np.bincount(leaf, p) for p in chances(world, score).T])
     return ids, sums.sum(axis=1) / POPULATION, sums / sums.sum(axis=1, keepdims=True)
@@ -136,8 +142,8 @@ def draw_counts(ids, shares, rates, n_live, shifts, rng):
 
 
 def calm_run(world, rng):
-    tree, _ = approve(world, rng)
-    is_plain = world.visits == 1 and not world.weighted and not world.early
+    tree, old = approve(world, rng)
+    is_plain = world.visits == 1 and not (world.weighted or world.early or world.dirty)
     if is_plain and tree.classes is not None:
         ids, shares, rates = truth(world, tree)
         if world.mix_moves:
@@ -158,10 +164,9 @@ def calm_run(world, rng):
         y = np.where(
             periods + np.where(y, rng.integers(7, size=size), 12) < N_PERIODS, y, np.nan
         )
-    X = population(world.signal, world.shops)[0][rows]
-    return monitor_segments(
-        tree, X, y, periods=periods, sample_weight=weights, groups=groups
-    )
+    X = population(world.signal, world.shops, world.dirty)[0][rows]
+    options = {"sample_weight": weights, "groups": groups, "reference": (old, None)}
+    return monitor_segments(tree, X, y, periods=periods, **options)
 
 
 CALM = {
@@ -194,6 +199,7 @@ CALM = {
     "ten rows a customer, 100 rows": World(visits=10, n_live=100),
     "ten rows a customer, one a period": World(visits=10, recurring=True),
     "ten rows a customer, normal target": World("normal", visits=10, min_leaf=50),
+    "blanks and rare categories": World(dirty=True, n_train=1000),
     "weights": World(weighted=True, level=-3, leaves=20),
     "defaults arrive early": World(early=True),
     "only the mix moves, 100,000 rows": World(
@@ -330,6 +336,84 @@ def power(runs, only):
             ]
             label = f"{name}, {change}, from {start + 1}"
             print(f"{label:45}" + "".join(f"{one:>12}" for one in cells), flush=True)
+
+
+def streams(_runs, only):
+    """Update on the latest period: always, when the monitor says so, and never."""
+    print("Mean score on the next period (updates).")
+    print(f"{'':30}{'always':>16}{'when due':>16}{'never':>16}")
+    for name in ("electricity", "flights", "house-sales"):
+        if only not in name:
+            continue
+        X, y, periods = stream(name)
+        kinds = DecisionTreeClassifier, AnchoredTreeClassifier
+        if is_regression := y.dtype.kind == "f":
+            kinds = DecisionTreeRegressor, AnchoredTreeRegressor
+        first = kinds[0](max_depth=4, min_samples_leaf=30, random_state=0)
+        first.fit(X[periods == 0], y[periods == 0])
+        found = []
+        for policy in ("always", "when due", "never"):
+            model, approved, updates, scores = first, 0, 0, []
+            for period in range(1, periods.max()):
+                live = (approved < periods) & (periods <= period)
+                is_due = policy == "always"
+                if policy == "when due":
+                    rows = {"X": X[live], "y": y[live], "periods": periods[live]}
+                    is_due = monitor_segments(model, **rows).retrain_due
+                if is_due:
+                    model = kinds[1](model).fit(X[live], y[live], seen=False)
+                    approved, updates = period, updates + 1
+                rows, target = X[periods == period + 1], y[periods == period + 1]
+                scores.append([model.score(rows, target)])
+                if not is_regression:
+                    ranks = model.predict_proba(rows)[:, 1]
+                    scores[-1].append(roc_auc_score(target, ranks))
+            found.append((np.mean(scores, axis=0), updates))
+        for k, score in enumerate(["R²"] if is_regression else ["accuracy", "AUC"]):
+            cells = "".join(f"{f'{one[k]:.3f} ({n})':>16}" for one, n in found)
+            met = verdict(found[1][0][k] >= found[0][0][k] - 0.01)
+            print(f"{f'{name}, {score}':30}{cells} {met}", flush=True)
+
+
+def speed(_runs, _only):
+    """Time a million rows in 36 periods, as a ratio to ``Tree.apply``."""
+    rng, size = np.random.default_rng(SEED), 1_000_000
+    X = pd.DataFrame(rng.normal(size=(size, 10))).add_prefix("c")
+    score, months = X.to_numpy()[:, :4] @ [0.8, 0.5, 0.3, 0.15], np.arange(size) % 36
+    y, dates = (
+        1 * (rng.random(size) < expit(score - 2)),
+        np.datetime64("2020-01") + months.astype("timedelta64[M]"),
+    )
+    days, old = pd.Series(dates.astype("datetime64[s]")), slice(20_000)
+    words = pd.Series(np.where(y, "bad", "good"))
+    cases = {
+        "numbered periods": (y, {}),
+        "dates": (y, {"periods": days}),
+        "regression": (rng.normal(score), {}),
+        "weights": (y, {"sample_weight": rng.uniform(0.5, 2, size)}),
+        "reference": (y, {"reference": (X[old], None)}),
+        "text for labels and periods": (
+            words,
+            {"periods": pd.Series(dates.astype(str))},
+        ),
+        "groups": (y, {"groups": np.arange(size) // 10}),
+    }
+    for name, (target, options) in cases.items():
+        kind = DecisionTreeRegressor if name == "regression" else DecisionTreeClassifier
+        tree = as_tree(kind(max_leaf_nodes=20).fit(X[old], target[old]))
+        run = partial(
+            monitor_segments, tree, X, target, **{"periods": months} | options
+        )
+        jobs = {"apply": partial(tree.apply, X), "monitor": run}
+        apply, monitor = best_times(jobs, 3, time.process_time).values()
+        tracemalloc.start()
+        run()
+        peak = tracemalloc.get_traced_memory()[1] / size
+        tracemalloc.stop()
+        print(
+            f"{name:30}{monitor:6.3f} s{monitor / apply:6.1f} x apply "
+            f"{verdict(monitor <= 5 * apply):7}{peak:5.0f} bytes a row"
+        )
 
 
 SEED = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
@@ -21,12 +22,15 @@ from sklearn_treestab.tree._read._libraries._protocol import (
     UnreadableTreeError,
 )
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._version import schema_of
+from sklearn_treestab.tree._schema import Schema
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import format_number, objects
 from sklearn_treestab.utils._validation import (
     check_weights,
+    n_rows,
     require_length,
     require_rows,
 )
@@ -43,6 +47,12 @@ class Sample(NamedTuple):
     y: Any
     weights: Array | None
     groups: Array | None
+
+    def sizes(self) -> tuple[float, float]:
+        """Count the rows, and what they are worth if a group's rows are copies."""
+        weights = np.ones(n_rows(self.X)) if self.weights is None else self.weights
+        mass = weights if self.groups is None else np.bincount(self.groups, weights)
+        return np.count_nonzero(weights), mass.sum() ** 2 / (mass @ mass)
 
 
 def read_sample(
@@ -78,6 +88,8 @@ class Baseline:
     nodes: Nodes
     #: From rows to the positions of their leaves in ``nodes``.
     route: Callable[[Any], Array]
+    #: The model's input columns, if they are known.
+    schema: Schema | None
     #: The rules of bands of a score. None for the leaves of a real tree, which were
     #: chosen on the rows that gave their rates.
     bands: list[str] | None = None
@@ -108,7 +120,17 @@ class Baseline:
     @cached_property
     def names(self) -> Array:
         """The user's name of each segment, or ""."""
-        return objects([""] * len(self))
+        names = self.nodes.annotations.names
+        return objects([names.get(one, "") for one in self.ids.tolist()])
+
+    @cached_property
+    def titles(self) -> Array:
+        """What a text calls each segment."""
+        word, pairs = (
+            "Band" if self.bands else "Segment",
+            zip(self.ids, self.names, strict=True),
+        )
+        return objects([f"{word} {k}" + f" ({name})" * bool(name) for k, name in pairs])
 
     @cached_property
     def rules(self) -> Array:
@@ -165,23 +187,27 @@ def read_baseline(model: Any, X: Any, reference: Sample | None) -> Baseline:
     if X is not None and (count := require_rows(X)) > _CHECKED_ROWS:
         X = take_rows(X, np.arange(0, count, count // _CHECKED_ROWS))
     has_rates = reference is not None and reference.y is not None
-    try:
-        nodes, bands = as_tree(model, X)._nodes, None
-        locate = partial(route, nodes)
-    except (UnreadableTreeError, MisreadTreeError) as error:
+    nodes = bands = None
+    locate: Callable[[Any], Array]
+    schema: Schema | None
+    if traits.kind == "tree":
+        with suppress(UnreadableTreeError, MisreadTreeError):
+            nodes = as_tree(model, X)._nodes
+            locate, schema = partial(route, nodes), nodes.schema
+    if nodes is None:
         if reference is None or not has_rates:
             raise ValueError(
                 f"This {traits.name} is no single tree with readable rules, so it is "
                 "watched in bands of its score. Pass reference=(X, y) to "
                 "monitor_segments or validation_report: rows that it was not fitted on."
-            ) from error
-        nodes, bands, locate = _bands(model, reference.X)
+            )
+        (nodes, bands, locate), schema = _bands(model, reference.X), schema_of(model)
     if reference is None or not has_rates:
-        return Baseline(nodes, locate)
+        return Baseline(nodes, locate, schema)
     rows, y, weights, groups = reference
     if nodes.observed is None or weights is not None or groups is not None:
         nodes = with_observed(nodes, locate(rows), y, weights, groups)
-    return Baseline(nodes, locate, bands, groups is not None)
+    return Baseline(nodes, locate, schema, bands, groups is not None)
 
 
 def scores_of(model: Any, X: Any) -> Array:

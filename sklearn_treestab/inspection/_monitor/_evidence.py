@@ -7,20 +7,25 @@ rate, because the error of the approved rate is in it. So has an average over si
 directions and starts, and by Ville's inequality that ever reaches 1/alpha in at most
 alpha of runs. This is exact for normal scores, and rates and means are brought to that
 scale by their signed likelihood roots.
+
+A change that was there from the first period has only the approved rows to show
+against, so its information is bounded. Its score is then a Brownian motion on a finite
+stretch, which the reflection principle bounds more tightly. That gets part of alpha.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import rel_entr
+from scipy.special import ndtr, rel_entr
 
 from sklearn_treestab.inspection._monitor._baseline import Baseline
 from sklearn_treestab.inspection._monitor._tally import Likeness, Sums, Tally
 from sklearn_treestab.tree._rates import BORROWED_ROWS, without_luck
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._statistics import holm
 
 #: The shifts that are looked for, in log odds. One under half of the least never
 #: gathers evidence, however many rows show it.
@@ -28,9 +33,10 @@ _SIZES = np.log([1.15, 1.3, 1.6, 2.2, 4, 10])
 #: No period's rate is taken as more precise than this, in log odds, since all its rows
 #: share a season and a calendar.
 _SHOCK = 0.06
-#: The part of alpha for all segments together, and of a test for a change that was
-#: there from the first period. Half of the rest goes to starts within ``_HORIZON``.
-_OVERALL, _AT_ONCE, _HORIZON = 0.4, 0.25, 12
+#: The part of alpha for all segments together, and of a rate's for the reflection
+#: bound. Of the rest, ``_AT_ONCE`` goes to a start in the first period, and half of
+#: what is left to starts within ``_HORIZON``.
+_OVERALL, _REFLECTED, _AT_ONCE, _HORIZON = 0.2, 0.6, 0.2, 12
 #: Every start is tried for this many periods, every second one for twice as many, and
 #: so on, which keeps the work near linear in the periods.
 _RECENT = 8
@@ -40,6 +46,11 @@ _SHARE_ODDS, _SHARE_POINTS = 1.3, 0.01
 _DECAY = 1.5
 _CELLS_AT_ONCE = 2**15
 _TINY = 1e-12
+
+#: From the last and the first periods of some windows, to normal scores and their
+#: information, by account of the baseline, window, test and column. Last comes the part
+#: that the windows have of all the information that they could have.
+Scores: TypeAlias = Callable[[Array, Array], tuple[Array, Array, Array]]
 
 
 class Evidence(NamedTuple):
@@ -62,6 +73,41 @@ class _Side(NamedTuple):
 
 def rate_evidence(baseline: Baseline, tally: Tally, n_periods: int) -> Evidence:
     """Test the rate of each segment, and last of all together, in complete periods."""
+    parts = np.append(np.full(len(baseline), (1 - _OVERALL) / len(baseline)), _OVERALL)
+    width = tally.outcomes.totals.shape[-1]
+    first = int(width == 2)
+    scores, ends = _rate_scores(baseline, tally), np.arange(n_periods)
+    found = _accumulate(scores, n_periods, parts * (1 - _REFLECTED), width - first)
+    z, information, done = scores(ends, 0 * ends)
+    z = _least(z / (1 + information * _SHOCK**2 / (ends + 1)[:, None, None]))
+    pvalues = 4 * z.shape[-1] * ndtr(-np.minimum(z * np.sqrt(done), 30))
+    value = parts * _REFLECTED / pvalues.min(axis=-1)
+    wins = value > found.value
+    return Evidence(
+        np.where(wins, value, found.value),
+        np.where(wins, 0, found.start),
+        np.where(wins, pvalues.argmin(axis=-1), found.column) + first,
+    )
+
+
+def _least(z: Array) -> Array:
+    """Return the size of normal scores that holds against every account."""
+    return np.maximum(np.maximum(z.min(axis=0), -z.max(axis=0)), 0)
+
+
+def moved_at_once(baseline: Baseline, tally: Tally, alpha: float) -> Array:
+    """Say which rates, and last the overall one, have moved in the only period.
+
+    A single look needs less evidence than endless ones: this is Holm's test.
+    """
+    z, information, _ = _rate_scores(baseline, tally)(*np.zeros((2, 1), dtype=np.intp))
+    z = _least(z)[0]
+    matters = z >= _SIZES[0] / 2 * np.sqrt(information.max(axis=0)[0])
+    return holm(2 * z.shape[1] * ndtr(-(z * matters).max(axis=1))) <= alpha
+
+
+def _rate_scores(baseline: Baseline, tally: Tally) -> Scores:
+    """Compare each window's rates with those before it, the approved ones included."""
     nodes, leaves, likeness = baseline.nodes, baseline.nodes.leaves, tally.rate_likeness
     assert nodes.observed is not None
     assert nodes.n_effective is not None
@@ -93,7 +139,7 @@ def rate_evidence(baseline: Baseline, tally: Tally, n_periods: int) -> Evidence:
         typical = np.append(typical, 0)[:, np.newaxis]
         is_amount = not (nodes.observed[leaves] < 0).any()
 
-    def scores(ends: Array, starts: Array) -> tuple[Array, Array]:
+    def scores(ends: Array, starts: Array) -> tuple[Array, Array, Array]:
         known = ends if likeness is not None else ends[:1] * 0
         effect, count = effects[known], counts[known][:, leaves]
         if likeness is not None:  # it is taken out again below
@@ -105,35 +151,41 @@ def rate_evidence(baseline: Baseline, tally: Tally, n_periods: int) -> Evidence:
         before, after, gain = _with_overall(before, after)
         before = before._replace(count=before.count / effect[..., np.newaxis])
         after = _discounted(after, likeness, ends, starts)
+        done = after.count / np.maximum(before.count + after.count, _TINY)
         if typical is None:
             z, information = _compare_rates(before, after)
-            return z * np.sqrt(gain), information * gain
-        return _compare_means(before, after, typical, level if is_amount else None)
+            return z * np.sqrt(gain), information * gain, done
+        found = _compare_means(before, after, typical, level if is_amount else None)
+        return *found, done
 
-    parts = np.append(np.full(len(leaves), (1 - _OVERALL) / len(leaves)), _OVERALL)
-    found = _accumulate(scores, n_periods, parts, means.shape[-1])
-    return found._replace(column=found.column + first)
+    return scores
 
 
 def share_evidence(
-    approved: Array, count: Array, sums: Sums, likeness: Likeness | None, alpha: float
+    approved: Array,
+    count: Array,
+    sums: Sums,
+    likeness: Likeness | None,
+    is_bound: Array | bool = False,
 ) -> Evidence:
-    """Test whether shares have moved by a size that matters, with a part of alpha.
+    """Test whether shares have moved by a size that matters.
 
-    ``approved`` are the shares among ``count`` effective rows, which is by period.
+    ``approved`` are the shares among ``count`` effective rows, which is by period. One
+    that is only a bound may fall. Segments and columns have half of alpha each.
     """
     odds = np.array([[1 / _SHARE_ODDS], [_SHARE_ODDS]]) * approved
     low, high = odds / (odds + 1 - approved)
-    edges = [np.minimum(low, approved - _SHARE_POINTS)]
+    edges = [np.where(is_bound, 0, np.minimum(low, approved - _SHARE_POINTS))]
     edges.append(np.maximum(high, approved + _SHARE_POINTS))
     means = np.clip(edges, 0, 1)[:, np.newaxis, :, np.newaxis]
     running = _running(sums)
 
-    def scores(ends: Array, starts: Array) -> tuple[Array, Array]:
+    def scores(ends: Array, starts: Array) -> tuple[Array, Array, Array]:
         after = _discounted(_window(running, starts, ends + 1), likeness, ends, starts)
-        return _compare_rates(_Side(count[ends, :, np.newaxis], means), after)
+        before = _Side(count[ends, :, np.newaxis], means)
+        return *_compare_rates(before, after), np.zeros(())
 
-    parts = np.full(len(approved), alpha / len(approved))
+    parts = np.full(len(approved), 0.5 / len(approved))
     return _accumulate(scores, len(sums.mass), parts, 1, shock=0.0)
 
 
@@ -241,7 +293,7 @@ def _compare_means(
 
 
 def _accumulate(
-    scores: Callable[[Array, Array], tuple[Array, Array]],
+    scores: Scores,
     n_periods: int,
     parts: Array,
     n_columns: int,
@@ -249,8 +301,6 @@ def _accumulate(
 ) -> Evidence:
     """Average the likelihood ratios of all changes that may have begun by each period.
 
-    ``scores`` takes the last and first periods of some windows. It returns normal
-    scores and information, by account of the baseline, window, test and column.
     ``parts`` are the tests' parts of alpha.
     """
     shape = n_periods, len(parts)
@@ -264,7 +314,7 @@ def _accumulate(
         owners, starts = np.nonzero(
             (times <= block[:, None]) & (block[:, None] < expiry)
         )
-        z, information = scores(block[owners], starts)
+        z, information, _ = scores(block[owners], starts)
         if shock:
             most = (block[owners] + 1 - starts)[:, np.newaxis, np.newaxis] / shock**2
             kept = most / np.maximum(information, most)
@@ -275,10 +325,11 @@ def _accumulate(
                 logs = (shift * slope - shift**2 / 2 * information).min(axis=0)
                 ratios += np.exp(np.clip(logs, -50, 500))
         ratios *= priors[starts, None, None] / (2 * len(_SIZES) * n_columns)
+        fit = _least(z) ** 2 / 2 + np.log(priors[starts, None, None])
         for owner, period in enumerate(block):
             own = slice(*np.searchsorted(owners, [owner, owner + 1]))
             found.value[period] = parts * ratios[own].sum(axis=(0, 2))
-            best = ratios[own].transpose(1, 0, 2).reshape(len(parts), -1).argmax(axis=1)
+            best = fit[own].transpose(1, 0, 2).reshape(len(parts), -1).argmax(axis=1)
             found.start[period] = starts[own][best // n_columns]
             found.column[period] = best % n_columns
     return found

@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
-from sklearn_treestab.inspection._monitor._baseline import (
-    Baseline,
-)
+from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
+from sklearn_treestab.inspection._monitor._columns import find_faults
 from sklearn_treestab.inspection._monitor._evidence import (
     Evidence,
     rate_evidence,
     share_evidence,
 )
-from sklearn_treestab.inspection._monitor._tally import (
-    Tally,
-)
+from sklearn_treestab.inspection._monitor._tally import Sums, Tally, period_text
 from sklearn_treestab.tree._export._rate_text import class_text, share_text
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import as_category
+from sklearn_treestab.utils._statistics import wilson_interval
 from sklearn_treestab.utils._text import plural, short_number
-
-
-def period_text(period: Any) -> str:
-    """Write a period alike whatever its type."""
-    is_whole = isinstance(period, (float, np.floating)) and period.is_integer()
-    is_month = isinstance(period, np.datetime64) and len(str(period)) < 10
-    return str(int(period) if is_whole else period if is_month else as_category(period))
 
 
 def _divide(above: Array, below: Array) -> Array:
@@ -35,24 +27,35 @@ def _divide(above: Array, below: Array) -> Array:
 
 
 class Findings:
-    """The evidence in a tally, whose first ``n_complete`` periods are complete."""
+    """The evidence in a tally, whose periods are complete up to some point."""
 
     def __init__(
-        self, baseline: Baseline, tally: Tally, n_complete: int, alpha: float
+        self, baseline: Baseline, tally: Tally, complete_until: Any, alpha: float
     ) -> None:
         self.baseline, self.tally, self.nodes = baseline, tally, baseline.nodes
-        self.n_complete, self.alpha = n_complete, alpha
+        self.n_complete, self.alpha = tally.n_complete(complete_until), alpha
         assert self.nodes.observed is not None
+        assert self.nodes.n_rows is not None
+        assert self.nodes.n_effective is not None
         self.approved = self.nodes.observed[self.nodes.leaves]
         self.level = self.nodes.observed[0, 0] if self.nodes.classes is None else 0.0
-        self.rates = rate_evidence(baseline, tally, n_complete)
-        likeness = tally.share_likeness
-        count = np.full((len(tally.periods), 1), self.nodes.n_effective[0])
+        self.rates = rate_evidence(baseline, tally, self.n_complete)
+        self.n_approved = self.nodes.n_rows[0], self.nodes.n_effective[0]
+        self.shares = self._test_shares(baseline.shares, tally.shares, *self.n_approved)
+
+    def _test_shares(
+        self,
+        approved: Array,
+        sums: Sums,
+        rows: float,
+        worth: float,
+        is_bound: Any = False,
+    ) -> Evidence:
+        """Test shares that rest on so many ``rows``, which are ``worth`` fewer."""
+        count, likeness = np.full((len(sums.mass), 1), worth), self.tally.share_likeness
         if likeness is not None:
-            count = np.minimum(count, self.nodes.n_rows[0] / likeness.approved)
-        self.shares = share_evidence(
-            baseline.shares, count, tally.shares, likeness, 1.0
-        )
+            count = np.minimum(count, rows / likeness.approved)
+        return share_evidence(approved, count, sums, likeness, is_bound)
 
     def _first(self, evidence: Evidence) -> list[tuple[int, int, int, int]]:
         """List each test that alarms, with its first and last period and its column."""
@@ -68,34 +71,62 @@ class Findings:
         word = "" if not first.isdecimal() else "period "
         return f"in {word}{last}" if start == end else f"from {word}{first} to {last}"
 
-    def _segment(self, segment: int) -> str:
-        name = self.baseline.names[segment]
-        word = "Band" if self.baseline.bands else "Segment"
-        return f"{word} {self.baseline.ids[segment]}" + f" ({name})" * bool(name)
+    def alarms(self) -> Iterator[dict[str, Any]]:
+        """Yield the alarms on rates and shares, with periods by position."""
+        yield from (self._rate_alarm(*one) for one in self._first(self.rates))
+        baseline = self.baseline
+        for test, alarm in self._moved(self.shares, self.tally.shares, baseline.shares):
+            now, then = (share_text(alarm[key]) for key in ("observed", "expected"))
+            when = self._when(alarm["since"], alarm["period"])
+            text = f"held {now} of the rows {when}, against {then} approved."
+            yield alarm | {
+                "kind": "share",
+                "leaf": int(baseline.ids[test]),
+                "text": f"{baseline.titles[test]} {text}",
+            }
 
-    def alarms(self) -> list[dict[str, Any]]:
-        """List the alarms, with periods by position."""
-        found = [self._rate_alarm(*one) for one in self._first(self.rates)]
-        mass, _, totals, _ = self.tally.shares
-        for segment, start, end, _ in self._first(self.shares):
-            cells = slice(start, end + 1), segment
-            then, now = (
-                self.baseline.shares[segment],
-                totals[cells].sum() / mass[cells].sum(),
-            )
-            text = (
-                f"{self._segment(segment)} held {share_text(now)} of the rows "
-                f"{self._when(start, end)}, against {share_text(then)} approved."
-            )
-            found.append(
-                {"period": end, "since": start, "kind": "share", "text": text}
-                | {
-                    "leaf": int(self.baseline.ids[segment]),
-                    "expected": then,
-                    "observed": now,
-                }
-            )
-        return found
+    def column_alarms(
+        self, live: Sample, times: Array, reference: Sample | None
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the alarms on columns of the rows that were tallied."""
+        if not (faults := list(find_faults(self.baseline, live, reference))):
+            return
+        mass, squares = (
+            one[:, :1].repeat(len(faults), 1) for one in self.tally.shares[:2]
+        )
+        totals = np.zeros_like(mass)
+        for test, rows in enumerate(one.rows for one in faults):
+            weights = None if live.weights is None else live.weights[rows]
+            totals[:, test, 0] = np.bincount(times[rows], weights, len(mass))
+        sums = Sums(mass, squares, totals)
+        expected, is_bound = np.array([(x.expected, x.is_bound) for x in faults]).T
+        sizes = self.n_approved if reference is None else reference.sizes()
+        evidence = self._test_shares(expected, sums, *sizes, is_bound)
+        for test, alarm in self._moved(evidence, sums, expected):
+            fault, start, end = faults[test], alarm["since"], alarm["period"]
+            then = share_text(fault.expected)
+            then += " expected" if fault.is_bound else " in the reference"
+            then = "at most " * (fault.is_bound and bool(fault.expected)) + then
+            chosen = (start <= times[fault.rows]) & (times[fault.rows] <= end)
+            if live.weights is not None:
+                chosen &= live.weights[fault.rows] > 0
+            yield alarm | {
+                "kind": "column",
+                "column": fault.column,
+                "text": f"Column {fault.column!r} had {share_text(alarm['observed'])} "
+                f"{fault.what} {self._when(start, end)}, against {then}."
+                f"{fault.examples(chosen)}",
+            }
+
+    def _moved(
+        self, evidence: Evidence, sums: Sums, expected: Array
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yield each share that alarms, with the time and the size of its change."""
+        for test, start, end, _ in self._first(evidence):
+            cells = slice(start, end + 1), test
+            now = sums.totals[cells].sum() / sums.mass[cells].sum()
+            sizes = {"expected": expected[test], "observed": now}
+            yield test, {"period": end, "since": start} | sizes
 
     def _rate_alarm(
         self, test: int, start: int, end: int, column: int
@@ -141,7 +172,7 @@ class Findings:
             against = f"{written(then)} before and {written(approved[0])} approved"
         elif start:
             against = f"{written(then)} before"
-        who = "All rows" if is_overall else self._segment(test)
+        who = "All rows" if is_overall else self.baseline.titles[test]
         return {
             "period": end,
             "kind": "overall" if is_overall else "rate",
@@ -166,6 +197,7 @@ class Findings:
         evidence = evidence[np.minimum(np.arange(shape[0]) + 1, self.n_complete)]
         weights, approved = tally.shares.totals[..., 0], baseline.rates
         shares = _divide(weights, tally.shares.mass[..., 0])
+        own = totals[:, range(shape[1]), shown[:-1]], mass, slice(-1)
         table = {
             "period": tally.periods[:, np.newaxis],
             "leaf": baseline.ids,
@@ -175,7 +207,7 @@ class Findings:
             "share": shares,
             "approved_share": baseline.shares,
             "rate_of": approved.get("rate_of"),
-            "rate": self.level + _divide(totals[:, range(shape[1]), shown[:-1]], mass),
+            **self._rates(*own),
             "approved_rate": approved["rate"],
             "approved_low": approved["rate_low"],
             "approved_high": approved["rate_high"],
@@ -188,19 +220,45 @@ class Findings:
         )
         # An empty segment counts as half a row, which keeps the index finite.
         now = np.maximum(shares, _divide(0.5, tally.n_rows.sum(axis=1, keepdims=True)))
-        then = np.maximum(baseline.shares, 0.5 / nodes.n_rows[0])
+        then = np.maximum(baseline.shares, 0.5 / self.n_approved[0])
+        every = totals[..., shown[-1]], mass, slice(-1, None)
         overall = {
             "period": tally.periods,
             "n_rows": tally.n_rows.sum(axis=1),
             "n_outcomes": tally.n_outcomes.sum(axis=1),
             "complete": complete,
             "rate_of": None if nodes.classes is None else nodes.classes[shown[-1]],
-            "rate": self.level + _divide(totals[..., shown[-1]].sum(1), mass.sum(1)),
+            **{key: column[:, 0] for key, column in self._rates(*every).items()},
             "expected_rate": _divide(mix @ np.nan_to_num(rates), mix.sum(axis=1)),
             "evidence": evidence[:, -1],
             "psi": ((now - then) * np.log(now / then)).sum(axis=1),
         }
         return _flat(table, shape), _flat(overall, shape[:1])
+
+    def _rates(self, totals: Array, mass: Array, tests: slice) -> dict[str, Array]:
+        """Return each period's rates with 95% intervals, of the segments or of all."""
+        outcomes, likeness = self.tally.outcomes, self.tally.rate_likeness
+        second = (
+            outcomes.totals
+            if outcomes.total_squares is None
+            else outcomes.total_squares
+        )
+        sums = np.array([totals, mass, outcomes.squares[..., 0], second[..., 0]])
+        totals, mass, squares, second = (
+            sums.sum(2, keepdims=True) if tests.start else sums
+        )
+        mean, count = _divide(totals, mass), _divide(mass**2, squares * (mass > 0))
+        count = count if likeness is None else count / likeness.within[:, tests]
+        if self.nodes.classes is not None:
+            mean = np.minimum(mean, 1)
+            low, high = wilson_interval(mean, count)
+        else:
+            variance = np.maximum(_divide(second, mass) - mean**2, 0)
+            freedom = np.where(count > 1.5, count - 1, np.nan)
+            half_width = stats.t.ppf(0.975, freedom) * np.sqrt(variance / freedom)
+            low, high = mean - half_width, mean + half_width
+        columns = {"rate": mean, "rate_low": low, "rate_high": high}
+        return {key: self.level + column for key, column in columns.items()}
 
     def verdict(self, due: list[dict[str, Any]], n_warnings: int) -> str:
         """Sum up the rate alarms ``due``, the warnings and the periods that wait."""

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sklearn_treestab.inspection._monitor._baseline import (
-    Baseline,
-    Sample,
     read_baseline,
     read_reference,
     read_sample,
 )
-from sklearn_treestab.inspection._monitor._findings import Findings, period_text
+from sklearn_treestab.inspection._monitor._findings import Findings
 from sklearn_treestab.inspection._monitor._tally import (
-    Tally,
+    check_periods,
+    period_text,
     tally_counts,
     tally_rows,
 )
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._periods import read_periods
 from sklearn_treestab.utils._text import objects, plural, wrap
 from sklearn_treestab.utils._validation import check_number, n_rows
 
@@ -64,15 +63,17 @@ class SegmentMonitor:
         - ``n_rows``, ``n_outcomes``: its rows, and those whose outcome has arrived.
         - ``share``, ``approved_share``: its share of the period, and at approval.
         - ``rate_of``, for classification: the class whose rates follow.
-        - ``rate``: NaN without outcomes, and until the period is complete.
+        - ``rate``, ``rate_low``, ``rate_high``: the period's rate and its 95% interval.
+          NaN without outcomes, and until the period is complete.
         - ``approved_rate``, ``approved_low``, ``approved_high``: the rate and the 95%
           interval that the tree prints.
         - ``evidence``, ``share_evidence``: for a change so far. Either alarms at
           ``1 / alpha``.
     overall : dict of arrays
         One row for each period: ``period``, ``n_rows``, ``n_outcomes``, ``complete``,
-        ``rate_of``, ``rate``, ``expected_rate`` (the approved rates in the period's mix
-        of segments), ``evidence``, and the shares' population stability index ``psi``.
+        ``rate_of``, ``rate`` and its interval, ``expected_rate`` (the approved rates in
+        the period's mix of segments), ``evidence``, and the shares' population
+        stability index ``psi``.
     rules : dict
         The conditions of each segment, by its id.
     alpha : float
@@ -143,10 +144,12 @@ def monitor_segments(
         The period in which each row was scored: dates, numbers, ordered categories, or
         text such as "2024-03".
     reference : tuple (X, y), default=None
-        Rows from the time of approval. Warnings about columns need them. They also
-        give the approved rates where the model holds none, or where they come as
-        ``(X, y, sample_weight)`` or ``(X, y, sample_weight, groups)``. For a model
-        without segments they must be rows that it was not fitted on.
+        Rows from the time of approval, for warnings about missing values, unknown
+        categories and numbers out of range. Without them, only the categories that
+        the tree splits on are checked. They also give the approved rates where the
+        model holds none, or where they come as ``(X, y, sample_weight)`` or ``(X, y,
+        sample_weight, groups)``. For a model without segments they must be rows that
+        it was not fitted on.
     complete_until : period, default=None
         The last period that counts towards the rates, without any rows that still lack
         an outcome. By default, the last before the first with a missing outcome, since
@@ -180,9 +183,10 @@ def monitor_segments(
     """
     alpha = check_number(alpha, "alpha", 0, 1, "neither")
     live, before = read_sample(X, y, sample_weight, groups), read_reference(reference)
-    dated = read_periods(periods, n_rows(X))
+    dated = check_periods(periods, n_rows(X))
     baseline = read_baseline(model, X, before)
-    return watch(baseline, tally_rows(baseline, live, dated), complete_until, alpha)
+    run = Findings(baseline, tally_rows(baseline, live, dated), complete_until, alpha)
+    return write_up(run, run.column_alarms(live, dated.times, before))
 
 
 def monitor_counts(
@@ -231,21 +235,14 @@ def monitor_counts(
     """
     alpha = check_number(alpha, "alpha", 0, 1, "neither")
     baseline = read_baseline(tree, None, None)
-    return watch(baseline, tally_counts(baseline, counts), complete_until, alpha)
+    tally = tally_counts(baseline, counts)
+    return write_up(Findings(baseline, tally, complete_until, alpha))
 
 
-def watch(
-    baseline: Baseline,
-    tally: Tally,
-    complete_until: Any,
-    alpha: float,
-    reference: Sample | None = None,
-) -> SegmentMonitor:
-    """Run every test on a tally, and write up the result."""
-    run = Findings(baseline, tally, tally.n_complete(complete_until), alpha)
-    alarms = sorted(
-        run.alarms(), key=lambda one: (one["period"], KINDS.index(one["kind"]))
-    )
+def write_up(run: Findings, others: Iterable[dict[str, Any]] = ()) -> SegmentMonitor:
+    """Put a tally's findings, and any ``others`` among its alarms, in a result."""
+    baseline, tally, alarms = run.baseline, run.tally, [*run.alarms(), *others]
+    alarms.sort(key=lambda one: (one["period"], KINDS.index(one["kind"])))
     table = {key: objects([one.get(key) for one in alarms]) for key in _ALARM_COLUMNS}
     for key in ("period", "since"):
         table[key] = tally.periods[table[key].astype(np.intp)]
@@ -259,5 +256,5 @@ def watch(
         table,
         *run.tables(),
         dict(zip(baseline.ids.tolist(), baseline.rules, strict=True)),
-        alpha,
+        run.alpha,
     )

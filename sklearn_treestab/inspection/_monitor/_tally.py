@@ -12,13 +12,20 @@ import numpy as np
 from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
 from sklearn_treestab.tree._rates import encode_target
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import is_frame, missing_mask
-from sklearn_treestab.utils._labels import id_array
+from sklearn_treestab.utils._dataframes import (
+    as_category,
+    is_frame,
+    missing_mask,
+    take_rows,
+)
+from sklearn_treestab.utils._labels import encode, id_array
 from sklearn_treestab.utils._periods import Periods, read_periods
+from sklearn_treestab.utils._validation import require_length, require_rows
 
 #: Where groups come back in later periods, their full size is not known for long. Those
 #: of the approved rows are then taken to have at least this many: a year of months.
-_USUAL_GROUP = 12
+USUAL_GROUP = 12
+_MAX_PERIODS = 5000
 
 
 class Sums(NamedTuple):
@@ -85,9 +92,12 @@ class Tally:
         try:
             labels, kind = self.periods, self.periods.dtype.kind
             if kind == "M" and not isinstance(complete_until, (int, float, np.number)):
-                return int(np.sum(labels <= np.datetime64(complete_until)))
-            if complete_until in (labels := list(labels)):
-                return labels.index(complete_until) + 1
+                last = np.datetime64(complete_until)  # a month covers all its days
+                return int(np.sum(labels.astype(last.dtype) <= last))
+            if (text := period_text(complete_until)) in (
+                texts := list(map(period_text, labels))
+            ):
+                return texts.index(text) + 1
             return int(read_periods([*labels, complete_until]).times[-1])
         except (TypeError, ValueError) as error:
             raise ValueError(
@@ -96,22 +106,70 @@ class Tally:
             ) from error
 
 
+def period_text(period: Any) -> str:
+    """Write a period alike whatever its type."""
+    is_whole = isinstance(period, (float, np.floating)) and period.is_integer()
+    is_month = isinstance(period, np.datetime64) and len(str(period)) < 10
+    return str(int(period) if is_whole else period if is_month else as_category(period))
+
+
+def _distinct(values: Any) -> tuple[Any, Array]:
+    """Return one row of each value in a column, and each row's position among those.
+
+    Reading only those is what keeps text and dates fast.
+    """
+    count = require_rows(values, "periods")
+    if hasattr(values, "factorize") and hasattr(values, "iloc"):  # pandas
+        codes = values.factorize()[0] + 1
+    elif isinstance(values, np.ndarray) and values.ndim == 1:
+        codes = values.view(np.int64) if values.dtype.kind in "mM" else values
+        if values.dtype.kind in "mMfU":
+            codes = np.searchsorted(np.unique(codes), codes)
+    elif type(values).__module__.startswith("polars.series"):
+        codes = values.rank("dense").fill_null(0).to_numpy()
+    else:
+        return values, np.arange(count)
+    codes = encode(codes)[1]
+    rows = np.zeros(int(codes.max()) + 1, dtype=np.intp)
+    rows[codes] = np.arange(len(codes))
+    return take_rows(values, rows), codes
+
+
+def check_periods(periods: Any, count: int | None = None) -> Periods:
+    """Read the periods of ``count`` rows, and refuse raw times."""
+    if count is not None:
+        require_length(periods, count, "periods")
+    try:
+        distinct, codes = _distinct(periods)
+        labels, times = read_periods(distinct)
+        found = Periods(labels, times[codes])
+    except ValueError:  # for a message that counts the rows
+        found = read_periods(periods)
+    if len(found.labels) > _MAX_PERIODS:
+        raise ValueError(
+            f"There are {len(found.labels):,} distinct periods, and at most "
+            f"{_MAX_PERIODS:,} can be watched. Round them to days, weeks or months."
+        )
+    return found
+
+
 def read_outcomes(baseline: Baseline, y: Any, count: int) -> tuple[Array, Array]:
     """Return the encoded target, with 0 where it is missing, and where it is not."""
     kind = np.float64 if baseline.nodes.classes is None else np.intp
     if y is None:
         return np.zeros(count, kind), np.zeros(count, dtype=bool)
+    codes = None
+    if baseline.nodes.classes is not None:
+        y, codes = _distinct(y)
     values = id_array(y)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
         raise ValueError(f"y must have one entry per row; got shape {values.shape}.")
     arrived = ~missing_mask(values)
-    if arrived.all():
-        return encode_target(baseline.nodes, values), arrived
-    target = np.zeros(count, kind)
+    target = np.zeros(len(values), kind)
     if arrived.any():
         target[arrived] = encode_target(baseline.nodes, values[arrived])
-    return target, arrived
+    return (target, arrived) if codes is None else (target[codes], arrived[codes])
 
 
 def tally_rows(baseline: Baseline, sample: Sample, periods: Periods) -> Tally:
@@ -233,7 +291,7 @@ def _effect_of_groups(by_segment: Array, overall: Array) -> tuple[Likeness, Like
     """
     _, within, across = overall[0]
     recurs = (across > within * (1 + 1e-9)) | (np.arange(len(within)) == 0)[:, None]
-    least, rates = np.where(recurs, _USUAL_GROUP, 1), []
+    least, rates = np.where(recurs, USUAL_GROUP, 1), []
     for sums in (by_segment, overall):
         known, errors = sums[1], sums[2:].sum(axis=0)
         found, expected, pooled = (
@@ -260,7 +318,7 @@ def tally_counts(baseline: Baseline, counts: Any) -> Tally:
     """Check a table of counts, and lay it out by period and segment."""
     table, nodes = _Counts(counts), baseline.nodes
     assert nodes.observed is not None
-    labels, times = read_periods(table.column("period"))
+    labels, times = check_periods(table.column("period"))
     leaves = table.numbers("leaf", blank="a row that the tree refuses has no leaf")
     if len(unknown := np.setdiff1d(leaves, baseline.ids)):
         raise ValueError(
