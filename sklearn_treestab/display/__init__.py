@@ -14,12 +14,17 @@ from sklearn_treestab.display._plot._measures import (
     PairwiseDisplay,
     PerturbationDisplay,
 )
+from sklearn_treestab.display._plot._monitor import SegmentMonitorDisplay
 from sklearn_treestab.display._plot._selection import TradeoffDisplay
 from sklearn_treestab.display._plot._trees import TreeDiffDisplay, TreeStabilityDisplay
 from sklearn_treestab.display._report._change import ChangeReport, change_report
 from sklearn_treestab.display._report._stability import (
     StabilityReport,
     stability_report,
+)
+from sklearn_treestab.display._report._validation import (
+    ValidationReport,
+    validation_report,
 )
 
 __all__ = [
@@ -31,11 +36,14 @@ __all__ = [
     "ImportanceStabilityDisplay",
     "PairwiseDisplay",
     "PerturbationDisplay",
+    "SegmentMonitorDisplay",
     "StabilityCurveDisplay",
     "StabilityReport",
     "TradeoffDisplay",
     "TreeDiffDisplay",
     "TreeStabilityDisplay",
+    "ValidationReport",
     "change_report",
     "stability_report",
+    "validation_report",
 ]

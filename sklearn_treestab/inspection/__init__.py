@@ -17,6 +17,7 @@ from sklearn_treestab.inspection._monitor._monitor import (
 from sklearn_treestab.inspection._rows import row_instability
 from sklearn_treestab.inspection._rules import rule_stability
 from sklearn_treestab.inspection._seeds import seed_stability
+from sklearn_treestab.inspection._segment_table import segment_table
 from sklearn_treestab.inspection._significance._verdicts import (
     prune_to_significant,
     split_significance,
@@ -40,6 +41,7 @@ __all__ = [
     "row_instability",
     "rule_stability",
     "seed_stability",
+    "segment_table",
     "split_significance",
     "split_stability",
     "tree_diff",

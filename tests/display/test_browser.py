@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
-from sklearn_treestab.display import change_report, stability_report
+from sklearn_treestab.display import change_report, stability_report, validation_report
 from tests.display.common import LABELS, NAMES, loans
+from tests.display.test_validation import awkward
 from tests.inspection.common import evaluate, tree
 from tests.skipping import require
 
@@ -105,4 +106,14 @@ def test_change_report_fits_a_phone(browser, evaluations):
     found = page.evaluate(MEASURE)
     assert found["right"] <= 320
     assert found["overlaps"] == found["foreign"] == 0
+    page.close()
+
+
+def test_validation_report_fits_a_phone(browser):
+    page = browser.new_page(viewport={"width": 320, "height": 800})
+    page.set_content(validation_report(**awkward()).to_html())
+    found = page.evaluate(MEASURE)
+    assert found["right"] <= 320
+    assert found["font"] >= 13
+    assert found["foreign"] == 0
     page.close()
