@@ -41,11 +41,13 @@ def describe_model(model: Any, *, fitted: bool = True) -> list[tuple[str, str]]:
             ("Estimator", f"A stored {_call(learner.pop('name', 'tree'), learner)}")
         ]
     core = parts.core
-    # LightGBM's and XGBoost's own boosters are not estimators.
-    params = core.get_params(deep=False) if hasattr(core, "get_params") else {}
+    is_estimator = hasattr(core, "get_params")  # which a native booster is not
+    params = (
+        core.get_params(deep=False) if is_estimator else vars(core).get("params", {})
+    )
     items = [("Estimator", _call(type(core).__name__, params))]
     if "previous" in params and hasattr(core, "estimator_"):
-        items.append(("Grown by", _value(core.estimator_)))
+        items.append(("Learner", _value(core.estimator_)))
     items += [(f"Step {name}", _value(step)) for name, step in parts.steps]
     items += [("Target step", _value(step)) for step in parts.target_steps]
     if wrappers := [
