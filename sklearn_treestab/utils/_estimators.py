@@ -99,7 +99,8 @@ def clonable(model: Any) -> Any:
 
     CatBoost copies its lists, such as ``cat_features``, and ``clone`` refuses that.
     """
-    kinds, unfitted = {list: tuple, dict: _Constant}, {}
+    kinds: dict[type, type] = {list: tuple, dict: _Constant}
+    unfitted = {}
     for part in catboost_parts(model).values():
         params = part.get_params()
         params |= {k: kinds[type(v)](v) for k, v in params.items() if type(v) in kinds}

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from sklearn_treestab.learners import DistilledTreeClassifier, DistilledTreeRegressor
 from sklearn_treestab.tree._read._model import ModelView
@@ -51,3 +53,15 @@ def test_a_booster_predicts_as_its_wrapper(library, objective, n_classes):
     np.testing.assert_allclose(bare.predict(X), wrapped.predict(X), rtol=1e-6)
     with pytest.raises(ValueError, match="teacher is Booster, which is no"):
         kinds[1](view.model).fit(X, SCORE > 1)
+
+
+def test_a_booster_behind_fitted_steps():
+    lightgbm = pytest.importorskip("lightgbm")
+    scaler = StandardScaler().fit(X[["a b"]])
+    rows, options = scaler.transform(X[["a b"]]), {"verbose": -1, "n_jobs": 1}
+    booster = lightgbm.train(
+        {"objective": "binary", **options}, lightgbm.Dataset(rows, SCORE > 1.2), 9
+    )
+    view = ModelView(make_pipeline(scaler, booster), X)
+    assert np.array_equal(view.predict(), booster.predict(rows) > 0.5)
+    assert np.array_equal(view.probabilities()[1][:, 1], booster.predict(rows))

@@ -133,7 +133,7 @@ def _bin_column(lesson: Lesson, place: int) -> Array:
     tops = np.unique(known)
     if len(tops) > MAX_BINS:
         n_even = MAX_BINS - 2 * len(regions)
-        ends = (np.arange(1, n_even + 1) * len(known) // n_even).tolist()
+        ends: list[Any] = (np.arange(1, n_even + 1) * len(known) // n_even).tolist()
         for rows in regions:
             inside = column[lesson.donors[rows, place]]
             ends.append(known.searchsorted(np.fmin.reduce(inside)))

@@ -135,7 +135,7 @@ def _has_new_pair(values: Array, categorical: Array, donors: Array) -> Array:
     real = indicators(codes)
     never = ((real.T @ real).toarray() == 0).astype(np.float32)
     made = np.take_along_axis(codes, donors[:, columns], axis=0)
-    return np.take_along_axis(indicators(made) @ never, made, axis=1).any(axis=1)
+    return np.take_along_axis(indicators(made) @ never, made, axis=1).max(axis=1) > 0
 
 
 def _breaks_an_order(values: Array, donors: Array) -> Array:

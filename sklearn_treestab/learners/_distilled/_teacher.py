@@ -103,10 +103,10 @@ def class_weights_of(teacher: Any, classes: Array) -> dict[str, Any]:
     ):
         return {}
     params = {} if is_native(parts.core) else parts.core.get_params()
-    weights = params.get("class_weight")
-    if weights is None and (weights := params.get("class_weights")) is not None:
-        weights = weights if isinstance(weights, dict) else list(map(float, weights))
-    is_balanced = params.get("auto_class_weights") == "Balanced"  # CatBoost's two
+    weights = params.get("class_weight", params.get("class_weights"))
+    if isinstance(weights, (list, tuple, np.ndarray)):  # CatBoost's, in class order
+        weights = dict(zip(classes.tolist(), weights, strict=False))
+    is_balanced = params.get("auto_class_weights") == "Balanced"
     if weights == "balanced_subsample" or params.get("is_unbalance") or is_balanced:
         weights = "balanced"
     elif isinstance(weights, dict):

@@ -125,15 +125,13 @@ class ModelView:
         return ModelView(self.model, take_rows(self.X, rows), self.name).leaves()
 
     def predict(self) -> Array:
-        self._check_columns()
-        values = np.asarray(self._predictor.predict(self.parts.spare(self._rows)))
+        values = np.asarray(self._predictor.predict(self._predictor_rows()))
         # CatBoost gives the labels of several classes as a column.
         return values[:, 0] if values.shape[1:] == (1,) else values
 
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
-        self._check_columns()
-        rows = self.parts.spare(self._rows)
+        rows = self._predictor_rows()
         return self.classes(), np.asarray(self._predictor.predict_proba(rows))
 
     def classes(self) -> Array:
@@ -218,8 +216,7 @@ class ModelView:
     @cached_property
     def _predictor(self) -> Any:
         core = self.parts.core
-        is_bare = is_native(core) and not self.parts.steps
-        return NativeBooster(core) if is_bare else self.model
+        return NativeBooster(core) if is_native(core) else self.model
 
     @cached_property
     def _rows(self) -> Any:
@@ -252,10 +249,12 @@ class ModelView:
         reader = require_reader(self.parts.core, self.name)
         return reader.member_rows(self.parts.core, self._core_rows)
 
-    def _check_columns(self) -> None:
+    def _predictor_rows(self) -> Any:
         if not self.parts.steps:
             reader = find_reader(self.parts.core) or Reader()
             reader.check_columns(self.parts.core, self._rows)
+        is_whole = self._predictor is self.model
+        return self.parts.spare(self._rows) if is_whole else self._core_rows
 
     def _check(self, nodes: Nodes, steps: Steps, every_row: bool) -> Nodes:
         """Hold a tree that reads the input of ``steps`` to the model's own leaves."""
