@@ -77,8 +77,8 @@ def thinned(rng, moved=False):
     return {"X": X[kept], "y": y[kept], "sample_weight": np.where(y, 1, 5)[kept]}
 
 
-def claims(rng, longest):
-    X, years = inputs(rng, 800), rng.uniform(0.05, longest, 800)
+def claims(rng, longest, moved=False):
+    X, years = inputs(rng, 800, moved), rng.uniform(0.05, longest, 800)
     return {"X": X, "y": rng.poisson(rate(X) * years) / years, "sample_weight": years}
 
 
@@ -151,6 +151,7 @@ MOVED = on_sets(moved=True) | {
     "weights, new rows thinned": lambda r: [rows(r, rates=RARE), thinned(r, True)],
     "groups, other customers": partial(grouped, sizes=(200, 200), moved=True),
     "20 columns, each up by a deviation": lambda r: [normal(r, 0), normal(r, 1)],
+    "weights, other exposures": lambda r: [claims(r, 0.5), claims(r, 3, True)],
 }
 RISES = {
     f"15% rate x 1.3, depth {depth}{', inputs moved' * moved}": partial(

@@ -24,6 +24,7 @@ from sklearn_treestab.inspection import change_test
 from sklearn_treestab.inspection._change._columns import Design, pool_column
 from sklearn_treestab.inspection._change._inputs import pool_inputs
 from sklearn_treestab.inspection._change._outcome import Zones, zone_statistics
+from sklearn_treestab.inspection._change._samples import Sample, pool_samples
 from sklearn_treestab.learners import AnchoredClassifier, C45Classifier
 from sklearn_treestab.metrics import adjusted_region_score
 from sklearn_treestab.tree._recipe import Recipe
@@ -157,6 +158,16 @@ class TestOutcome:
         assert result.overall["rate_new"] == pytest.approx([mean])
         scaled = np.where(y, 4, 12) * kept
         assert str(quick(STUMP, old, (X, y), sample_weight_new=scaled)) == str(result)
+
+    def test_a_claim_counts_the_same_under_short_and_long_exposures(self):
+        rng, samples = np.random.default_rng(0), []
+        for age, longest in (("old", 2), ("new", 0.5)):
+            years = rng.uniform(0.05, longest, 5000)
+            X, y = rng.random((5000, 1)), rng.poisson(years) / years
+            samples.append(Sample(age, X, y, years, None))
+        weights = pool_samples(DecisionTreeRegressor(), *samples, None).design.weights
+        per_year = weights / np.concatenate([one.weights for one in samples])
+        assert per_year[-1] == pytest.approx(per_year[0], rel=0.15)  # not 3.7 times
 
     def test_a_row_is_redrawn_as_often_as_its_like_is_in_the_other_sample(self):
         # Ten old events weigh as much as forty new ones, so an event is new at 4 to 1.

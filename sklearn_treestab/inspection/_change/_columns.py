@@ -165,7 +165,7 @@ class Design:
     """Which sample each row is in, what it weighs, and which rows belong together."""
 
     is_new: Array
-    #: Each sample's weights add up to its effective number of rows.
+    #: Scaled so that they add up to about the effective number of rows.
     weights: Array
     #: Each row's group, counted from 0. An independent row is a group of its own.
     groups: Array

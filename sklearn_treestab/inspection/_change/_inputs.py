@@ -76,8 +76,8 @@ def pool_inputs(
                 schema.refuse_text(feature, X, place)
         values.append([read_numeric(X, place) for place in places])
     pooled, notes = [], []
-    for (name, column), *sides in zip(found.items(), *values, strict=True):
-        pooled.append(own := pool_column(name, *sides, column.kind == "category"))
+    for (name, column), old, new in zip(found.items(), *values, strict=True):
+        pooled.append(own := pool_column(name, old, new, column.kind == "category"))
         if own.is_categorical:
             known = own.values[np.isin(range(len(own.values)), own.codes[: len(y_old)])]
             notes += respelled(

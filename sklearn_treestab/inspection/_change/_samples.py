@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import narwhals as nw
@@ -136,10 +136,27 @@ def pool_samples(estimator: Any, old: Sample, new: Sample, new_columns: Any) -> 
     is_new = np.arange(len(y)) >= len(old.y)
     design = Design(is_new, np.append(old.weights, new.weights), _group_codes(old, new))
     labels, outcomes = _outcomes(y, design, task)
+    if labels is None and (np.ptp(old.weights) or np.ptp(new.weights)):
+        design = replace(design, weights=_by_precision(old, new))
     columns, notes = pool_inputs(estimator, old.X, old.y, new.X, new_columns)
     if labels is not None:
         notes += respelled("y_new", *(encode(one.y)[0].tolist() for one in (new, old)))
     return Samples((old.X, new.X), columns, y, labels, outcomes, design, notes)
+
+
+def _by_precision(*samples: Sample) -> Array:
+    """Scale two samples' weights so that a unit of weight is as noisy in both.
+
+    A claim then counts the same under short exposures as under long ones, and the
+    draws can move it to the other sample.
+    """
+    noise = []
+    for one in samples:
+        errors = one.y - np.average(one.y, weights=one.weights)
+        noise.append(np.average(one.weights * errors**2, weights=one.weights))
+    ratio = np.clip(noise[0] / noise[1], 0.01, 100) if all(noise) else 1.0
+    weights = np.append(samples[0].weights, samples[1].weights * ratio)
+    return weights * weights.sum() / (weights @ weights)
 
 
 def _stack_ids(old: Array, new: Array, name: str) -> Array:

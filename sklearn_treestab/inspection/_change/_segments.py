@@ -3,7 +3,6 @@
 That tree does not know which row is in which sample, so its leaves can be tested as if
 they had been chosen beforehand. The leaves of the old sample's own tree cannot: they
 were chosen for rates that were extreme there by chance, and would all seem to change.
-Weights can give a row's sample away, so that tree is fitted without them.
 """
 
 from __future__ import annotations
@@ -87,6 +86,11 @@ def _learner(model: Unwrapped, seed: int) -> Any:
     return learner.set_params(**dict.fromkeys(unseeded, seed))
 
 
+def _blind(params: dict[str, Array], samples: Samples) -> dict[str, Array]:
+    """Keep the weights from a tree of classes: they can give a row's sample away."""
+    return params if samples.labels is None else {}
+
+
 def _own_segments(
     model: Unwrapped, samples: Samples, seed: int, n_jobs: Any
 ) -> Segments:
@@ -95,7 +99,7 @@ def _own_segments(
     X = samples.stacked(list(getattr(first, "feature_names_in_", ())))
     keyword = weight_keyword(learner) if np.ptp(design.weights) else None
     params = {keyword: design.weights} if keyword else {}
-    view = ModelView(fit_clone(learner, X, y), X)
+    view = ModelView(fit_clone(learner, X, y, _blind(params, samples)), X)
     if len(y) < _MIN_MEAN_LEAF * len(np.unique(view.leaves())):
         raise ValueError(f"its leaves hold fewer than {_MIN_MEAN_LEAF} rows on average")
     catalogue = Catalogue.read(view)
@@ -126,10 +130,10 @@ def _small_segments(
         random_state=seed,
     )
     params = {"sample_weight": design.weights}
-    fitted = fit_clone(learner, X, y)
+    fitted = fit_clone(learner, X, y, _blind(params, samples))
     tree, (used, codes) = fitted.tree_, encode(fitted.apply(X))
     paths: dict[int, dict[int, Array]] = {0: {}}
-    for node in np.flatnonzero(tree.feature >= 0):  # parents come before their children
+    for node in np.flatnonzero(tree.feature >= 0).tolist():  # parents come first
         feature, path = tree.feature[node], paths[node]
         left, before = scores[feature] <= tree.threshold[node], path.get(feature, True)
         paths[tree.children_left[node]] = path | {feature: before & left}
@@ -158,6 +162,6 @@ def _regions(
     return Parallel(n_jobs=n_jobs)(delayed(_region)(job, one) for one in draws)
 
 
-def _region(job: tuple[Any, ...], is_new: Array) -> float:
-    models = (fit_clone(*job, rows=np.flatnonzero(side)) for side in (~is_new, is_new))
+def _region(job: tuple[Any, Any, Any, Any], is_new: Array) -> float:
+    models = (fit_clone(*job, np.flatnonzero(side)) for side in (~is_new, is_new))
     return adjusted_region_score(*(ModelView(one, job[1]).leaves() for one in models))

@@ -57,7 +57,7 @@ def listed_columns(estimator: Any, names: list[str]) -> list[str]:
 
 def check_new_columns(new_columns: Any, names: Sequence[str]) -> list[str]:
     """Return the names of the columns that the user lets in."""
-    picks = [new_columns] if isinstance(new_columns, str) else new_columns
+    picks: Any = [new_columns] if isinstance(new_columns, str) else new_columns
     picks = () if picks is None else picks
     if not np.iterable(picks):
         raise ParameterError.of("new_columns", "a list of columns of X", new_columns)
