@@ -1,10 +1,10 @@
 """Replay retraining on public and simulated data, and time an update.
 
-Name the parts to run only those: growing, sliding, stream, sizes, depths, long,
-planted, speed; and the drifts: none, sudden, local, slow.
+Name the parts to run only those: growing, sliding, stream, months, rare, sizes,
+depths, long, planted, batches, calm, speed; and the drifts: none, sudden, local, slow.
 
-The score is accuracy or R² on the next period. river's EFDT is shown if river is
-installed.
+The score is accuracy or R² on the next period, unless it is named. river's EFDT is
+shown if river is installed.
 """
 
 import importlib.util
@@ -14,10 +14,12 @@ import tracemalloc
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.datasets import make_classification
 
 from benchmarks.datasets import require_data
 from benchmarks.retraining import streams
-from benchmarks.retraining.streams import DRIFTS, learners, replay, simulated
+from benchmarks.retraining.evidence import batches, calm
+from benchmarks.retraining.streams import DRIFTS, POLICIES, learners, replay, simulated
 from benchmarks.timing import best_times, verdict
 from sklearn_treestab import as_tree
 from sklearn_treestab.learners._anchored import fit_path
@@ -27,6 +29,7 @@ WINDOWS = {"growing": None, "sliding": 2}
 WORST = -0.02
 #: The prices were set on other deals.
 SEEDS = 10, 11, 12
+RATES = streams.auc, streams.brier
 
 
 def means(runs, policy):
@@ -35,9 +38,7 @@ def means(runs, policy):
 
 def report(label, runs, drift):
     """Print one line on the replays of several sets, with the three targets."""
-    (score, steady, _), (refit, unsteady, _) = (
-        means(runs, p) for p in ("anchored", "refit")
-    )
+    (score, steady), (refit, unsteady) = (means(runs, p) for p in POLICIES[:2])
     gaps = {k: (run["anchored"] - run["refit"])[:, 0].mean() for k, run in runs.items()}
     worst = min(gaps, key=gaps.get)
     least = 0.9 if drift == "none" else 0.8
@@ -51,7 +52,7 @@ def report(label, runs, drift):
 
 def show_policies(runs):
     for policy in list(next(iter(runs.values())))[2:]:
-        score, steady, _ = means(runs, policy)
+        score, steady = means(runs, policy)
         print(
             f"    {policy:32} score {score:.3f} adjusted_region {steady:.2f}",
             flush=True,
@@ -74,8 +75,9 @@ def dealt(name, drift, window, **options):
 
 def sets(window):
     for drift in drifts(DRIFTS):
+        policies = POLICIES if drift == "sudden" else POLICIES[:2]
         runs = {
-            name: dealt(name, drift, window, baselines=drift in ("sudden", "slow"))
+            name: dealt(name, drift, window, policies=policies)
             for name in (*streams.TUNING, *streams.CONFIRMING)
         }
         report(f"drift: {drift}", runs, drift)
@@ -98,7 +100,7 @@ def stream():
     X, y = streams.read("electricity")
     periods = np.arange(len(y)) * streams.N_PERIODS // len(y)
     for window, length in WINDOWS.items():
-        runs = {"electricity": replay(X, y, periods, length, baselines=True)}
+        runs = {"electricity": replay(X, y, periods, length, (*POLICIES, "not told"))}
         report(window, runs, "real")
         show_policies(runs)
     if importlib.util.find_spec("river"):
@@ -122,9 +124,48 @@ def efdt(X, y, periods):
     return np.mean(scores)
 
 
+def show_scores(label, runs):
+    """Print each policy's mean scores and adjusted_region over several replays."""
+    for policy in runs[0]:
+        figures = np.mean([run[policy].mean(axis=0) for run in runs], axis=0)
+        print(f"{label:36} {policy:15}", *(f"{x:.4f}" for x in figures), flush=True)
+
+
+def months():
+    """By calendar month: flights (AUC, Brier, regions), house sales (R², regions)."""
+    policies = "anchored", "refit", "never retrain"
+    for name, scores in ("flights", RATES), ("house-sales", [streams.plain_score]):
+        rows = streams.by_month(name)
+        for window in (1, 3, None):
+            run = replay(*rows, window, policies, scores, min_samples_leaf=20)
+            show_scores(f"{name}, window {window}", [run])
+
+
+def rare():
+    """Rare classes, with leaves of 50 rows or more: AUC, Brier, regions."""
+    options = {"scores": RATES, "min_samples_leaf": 50}
+    runs = []
+    for name in ("hypothyroid", "page-blocks", "abalone", "california", "puma8nh"):
+        X, y, periods = streams.shuffled(name, "none", SEEDS[0])
+        y = y > np.quantile(y, 0.92) if y.dtype == float else y != np.median(y)
+        runs.append(replay(X, y * 1, periods, 2, **options))
+    show_scores("five public sets", runs)
+    for label, base, limits in [
+        ("2%", -4.2, {"max_depth": 4}),
+        ("7%", -2.8, {"max_depth": 4}),
+        ("7%, 12 leaves", -2.8, {"max_depth": None, "max_leaf_nodes": 12}),
+    ]:
+        for shock in (0, 1.3):
+            runs = [
+                replay(*streams.risks(6000, base, shock, seed), 1, **options | limits)
+                for seed in SEEDS
+            ]
+            show_scores(f"{label}, shock {shock}", runs)
+
+
 def both_tasks(size, drift, depth):
     return {
-        task: replay(*simulated(size, drift, task == "classes"), 1, depth)
+        task: replay(*simulated(size, drift, task == "classes"), 1, max_depth=depth)
         for task in ("classes", "values")
     }
 
@@ -142,7 +183,9 @@ def depths():
         for depth in (None, 10):
             for drift in drifts(DRIFTS[:2]):
                 runs = {
-                    name: replay(*streams.shuffled(name, drift), length, depth)
+                    name: replay(
+                        *streams.shuffled(name, drift), length, max_depth=depth
+                    )
                     for name in streams.CONFIRMING
                 }
                 report(f"depth {depth}, {window}, {drift}", runs, drift)
@@ -217,34 +260,46 @@ def peak_memory(job):
 
 
 def speed():
-    """An update of a depth 5 tree on 20 columns, in plain fits."""
-    cases = [(100_000, drift, task) for drift in DRIFTS[:2] for task in (True, False)]
-    for size, drift, classes in [*cases, (1_000_000, "none", False)]:
-        X, y, _ = simulated(size, "none", classes, 2, width=20)
-        cart, anchored = learners(y, max_depth=5)
-        model = anchored(clone(cart).fit(X[:100_000], y[:100_000]))
-        X, y = X[size:], y[size:]
-        y = streams.drifted(X, y, np.full(size, 9), drift, np.random.default_rng(0))
-        jobs = {
-            "plain": lambda X=X, y=y, cart=cart: clone(cart).fit(X, y),
-            "update": lambda X=X, y=y, model=model: clone(model).fit(X, y),
-        }
-        if size == 100_000:
-            costs = 0.25, 0.5, 1, 2, 4
-            jobs["path of 5"] = lambda a=(model, X, y, costs): fit_path(*a)
-        times = best_times(jobs, 1, time.process_time)
-        plain = times.pop("plain")
-        line = ", ".join(f"{k} {t / plain:.1f}" for k, t in times.items())
-        line += f" {verdict(times['update'] <= 3 * plain)}"
-        if drift == "none" and not classes:
-            line += f"; peak {peak_memory(jobs['update']):.0f} MB"
-        task = "classes" if classes else "values"
-        print(f"{size} rows, {task}, {drift}: plain {plain:.1f} s; {line}", flush=True)
+    """An update on 20 columns, in plain fits of the same learner."""
+    X, y = make_classification(40_000, n_informative=10, random_state=0)
+    for limits in ({"max_depth": 5}, {"max_depth": 8}, {"max_leaf_nodes": 20}):
+        for drift in DRIFTS[:2]:
+            time_update(X, y, 20_000, drift, limits)
+    for classes in (True, False):
+        X, y, _ = simulated(100_000, "none", classes, 2, width=20)
+        time_update(X, y, 100_000, "sudden", {"max_depth": 5})
+    X, y, _ = simulated(100_000, "none", False, 11, width=20)
+    job = time_update(X, y, 100_000, "none", {"max_depth": 5})
+    print(f"its peak memory: {peak_memory(job):.0f} MB")
+
+
+def time_update(X, y, n_old, drift, limits):
+    """Time the update, with the other rows, of a tree of the first ``n_old``."""
+    cart, anchored = learners(y, **limits)
+    model = anchored(clone(cart).fit(X[:n_old], y[:n_old]))
+    X, y = X[n_old:], y[n_old:]
+    y = streams.drifted(X, y, np.full(len(y), 9), drift, np.random.default_rng(0))
+    jobs = {
+        "plain": lambda: clone(cart).fit(X, y),
+        "update": lambda: clone(model).fit(X, y),
+    }
+    if len(y) == n_old:
+        jobs["path of 5"] = lambda: fit_path(model, X, y, (0.25, 0.5, 1, 2, 4))
+    times = best_times(jobs, 2 if len(y) < 100_000 else 1, time.process_time)
+    plain = times.pop("plain")
+    line = ", ".join(f"{k} {t / plain:.1f}" for k, t in times.items())
+    print(
+        f"{len(y)} rows, {type(cart).__name__}, {limits}, {drift}: "
+        f"plain {plain:.1f} s; {line} {verdict(times['update'] <= 3 * plain)}",
+        flush=True,
+    )
+    return jobs["update"]
 
 
 if __name__ == "__main__":
     require_data()
-    for part in (growing, sliding, stream, sizes, depths, long, planted, speed):
+    replays = growing, sliding, stream, months, rare, sizes, depths
+    for part in (*replays, long, planted, batches, calm, speed):
         if part.__name__ in sys.argv[1:] or set(sys.argv[1:]) <= set(DRIFTS):
             print(f"\n{part.__doc__}", flush=True)
             part()

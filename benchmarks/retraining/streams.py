@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -13,7 +14,6 @@ from sklearn_treestab import (
     AnchoredTreeClassifier,
     AnchoredTreeRegressor,
     adjusted_region_score,
-    as_tree,
 )
 
 #: The prices were set on the first sets, and the others only confirm them.
@@ -37,6 +37,14 @@ def read(name):
         y = pd.factorize(y, sort=True)[0] if folder == "streams" else y.to_numpy(float)
     X = pd.get_dummies(X).astype(float)
     return X.fillna(X.median()).fillna(0).to_numpy(), y
+
+
+def by_month(name):
+    """Return a stream with a date as numbers, and each row's calendar month."""
+    table = pd.read_csv(DATA / "streams" / f"{name}.csv.gz")
+    months = pd.factorize(table.pop("date").str[:7], sort=True)[0]
+    y = table.pop("target").to_numpy()
+    return pd.get_dummies(table).to_numpy(np.float32), y, months
 
 
 def drifted(X, y, periods, drift, rng):
@@ -90,6 +98,28 @@ def simulated(size, drift, classes, n_periods=N_PERIODS, width=6, seed=0):
     )
 
 
+def risks(size, base, shock, seed, n_periods=N_PERIODS):
+    """Draw a rare event at log-odds near ``base``; a ``shock`` adds a risk factor."""
+    rng = np.random.default_rng(seed)
+    X = rng.integers(0, 100, (size * n_periods, 6))
+    periods = np.repeat(np.arange(n_periods), size)
+    odds = base + (X[:, :3] - 50) @ [0.02, 0.015, 0.012]
+    odds += shock * (X[:, 3] > 75) * (periods >= min(DRIFT_STARTS, n_periods // 2))
+    return X, (rng.logistic(size=len(X)) < odds).astype(int), periods
+
+
+def auc(model, X, y):
+    return roc_auc_score(y, model.predict_proba(X)[:, 1])
+
+
+def brier(model, X, y):
+    return brier_score_loss(y, model.predict_proba(X)[:, 1])
+
+
+def plain_score(model, X, y):
+    return model.score(X, y)
+
+
 def learners(y, **limits):
     """Return the CART and the kind of anchored tree for a target."""
     if y.dtype.kind == "f":
@@ -103,33 +133,38 @@ def tuned(cart):
     return GridSearchCV(cart, {"max_leaf_nodes": [6, 12, None]}, cv=folds)
 
 
-def replay(X, y, periods, window, depth=5, baselines=False):
-    """Return, for each policy, one row per update: score, adjusted_region, leaves.
+POLICIES = "anchored", "refit", "tuned refit", "refresh leaves", "never retrain"
 
-    Score and regions are taken on the next period.
+
+def replay(
+    X, y, periods, window, policies=POLICIES[:2], scores=(plain_score,), **limits
+):
+    """Return, for each policy, one row per update: the scores, and adjusted_region.
+
+    They are taken on the next period. The policy "not told" is "anchored" without
+    ``seen``.
     """
-    cart, anchored = learners(y, max_depth=depth)
-    policies = {
-        "anchored": anchored,
-        "refit": lambda old: clone(cart),
+    cart, anchored = learners(y, **{"max_depth": 5} | limits)
+    fits = {
+        "anchored": lambda old, rows, seen: anchored(old).fit(*rows, seen=seen),
+        "not told": lambda old, rows, seen: anchored(old).fit(*rows),
+        "refit": lambda old, rows, seen: clone(cart).fit(*rows),
+        "tuned refit": lambda old, rows, seen: tuned(cart).fit(*rows).best_estimator_,
+        "refresh leaves": lambda old, rows, seen: anchored(old, change_cost=np.inf).fit(
+            *rows, seen=seen
+        ),
+        "never retrain": lambda old, rows, seen: old,
     }
-    if baselines:
-        policies |= {
-            "tuned refit": lambda old: tuned(cart),
-            "refresh leaves": lambda old: anchored(old, change_cost=np.inf),
-            "never retrain": None,
-        }
     first = clone(cart).fit(X[periods == 0], y[periods == 0])
     results = {}
-    for name, make in policies.items():
-        old, rows = first, []
+    for policy in policies:
+        old, table = first, []
         for period in range(1, periods.max()):
-            seen = (periods <= period) & (periods > period - (window or np.inf))
-            new = make(old).fit(X[seen], y[seen]) if make else old
-            new = getattr(new, "best_estimator_", new)
+            used = (periods <= period) & (periods > period - (window or np.inf))
+            new = fits[policy](old, (X[used], y[used]), periods[used] < period)
             X_next, y_next = X[periods == period + 1], y[periods == period + 1]
             steady = adjusted_region_score(old.apply(X_next), new.apply(X_next))
-            rows.append((new.score(X_next, y_next), steady, as_tree(new).n_leaves))
+            table.append([*(score(new, X_next, y_next) for score in scores), steady])
             old = new
-        results[name] = np.array(rows)
+        results[policy] = np.array(table)
     return results

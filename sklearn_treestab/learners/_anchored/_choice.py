@@ -59,7 +59,7 @@ class Chooser:
             np.arange(len(parent)) - firsts[self.owner]
         )
         self.is_old_leaf = ~self.is_new & (candidates.old.feature[self.origin] == LEAF)
-        self.loss = gather(lambda one: one.routed.loss)
+        self.loss = gather(lambda one: one.loss)
         self.rent = gather(lambda one: one.rent)
         self.stop_price = gather(lambda one: one.stop_price)
         self.split_price = gather(lambda one: one.split_price)
@@ -180,9 +180,10 @@ class _Planner:
         self.costs = {STOP: stop, SPLIT: split, HOLD: np.full(len(stop), math.inf)}
         if with_churn:
             outputs = chooser.outputs
-            extra = outputs.loss_of_all(outputs.held) - chooser.loss
             # A leaf is held only if the budget needs it, so holding is never free.
-            extra += _LEAST_COST * chooser.candidates.prices.unit
+            extra = (
+                outputs.loss_of_holding() + _LEAST_COST * chooser.candidates.prices.unit
+            )
             self.costs[HOLD] = np.where(chooser.is_old_leaf, stop + extra, math.inf)
         # A new split that does not pay without budgets cannot pay with them.
         self.costs[SPLIT] = np.where(chooser.is_new & (free == STOP), math.inf, split)
@@ -246,12 +247,15 @@ class _Planner:
         for rival in self.rivals.get(node, []):
             nothing = Frontier(np.zeros(1), np.zeros((1, 4)), decides=(node, rival))
             options.append(self._both(nothing, below.pop(rival)))
-        return self._either(options)
+        return options[0] if node and len(options) == 1 else self._either(options)
 
     def _both(self, first: Frontier, second: Frontier) -> Frontier:
         a, b = np.indices((len(first.cost), len(second.cost))).reshape(2, -1)
         cost, usage = first.cost[a] + second.cost[b], first.usage[a] + second.usage[b]
-        best = self._undominated(cost, usage)
+        if len(cost) > max(len(first.cost), len(second.cost)):
+            best = self._undominated(cost, usage)
+        else:  # one has a single way, which leaves the other's in their order
+            best = np.flatnonzero((usage <= self.budgets).all(axis=1))
         picks = np.column_stack([a[best], b[best]])
         return Frontier(cost[best], usage[best], (first, second), picks)
 

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+from sklearn_treestab.learners._anchor import Anchor
 from sklearn_treestab.learners._anchored._grower import Grower
 from sklearn_treestab.learners._anchored._learner import (
     check_estimator,
@@ -47,11 +48,12 @@ from sklearn_treestab.utils._validation import check_limit, check_number
 Self = TypeVar("Self", bound="AnchoredTree")
 
 
-class AnchoredTree(TreeEstimator):
+class AnchoredTree(Anchor, TreeEstimator):
     """What the anchored classifier and regressor share."""
 
     #: A version whose recipe and columns a plain fit follows; see ``plain_learner``.
     _template: Any = None
+    _FITTED = ("_tree", "_changes", "_treestab_rows", "_live")
 
     def __init__(
         self,
@@ -98,7 +100,8 @@ class AnchoredTree(TreeEstimator):
             The weight of each row; 0 drops it. The prices do not depend on their scale.
         seen : bool or array-like of shape (n_rows,), default=None
             True for the rows that ``previous`` was fitted on, as in a window that
-            grows or slides; one bool stands for all rows. They never count twice.
+            grows or slides; one bool stands for all rows. They never count twice. With
+            None, only first or last rows that give each leaf its very record are seen.
         groups : array-like of shape (n_rows,), default=None
             The customer or other unit of each row. The rows of a group count as less
             evidence, as far as they are alike.
@@ -118,56 +121,6 @@ class AnchoredTree(TreeEstimator):
         old = new if self.previous_ is None else self.previous_._nodes
         return describe_changes(self._changes, old, new)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters. Those inside ``previous`` are not this estimator's.
-
-        Parameters
-        ----------
-        deep : bool, default=True
-            Whether to include the parameters of ``estimator``.
-
-        Returns
-        -------
-        params : dict
-            The values by name.
-        """
-        params = super().get_params(deep=False)
-        if (
-            deep
-            and hasattr(self.estimator, "get_params")
-            and not isinstance(self.estimator, type)
-        ):
-            params |= {
-                f"estimator__{k}": v for k, v in self.estimator.get_params().items()
-            }
-        return params
-
-    def set_params(self: Self, **params: Any) -> Self:
-        """Set parameters, but none inside ``previous``.
-
-        Parameters
-        ----------
-        **params : dict
-            The values by name.
-
-        Returns
-        -------
-        self : object
-            The estimator.
-        """
-        if inside := [name for name in params if name.startswith("previous__")]:
-            raise ValueError(
-                f"{inside[0]} cannot be set, because it would change the fitted model "
-                "that is passed as previous. Pass an estimator, and set "
-                f"{inside[0].replace('previous', 'estimator', 1)}."
-            )
-        nested = [name for name in params if name.startswith("estimator__")]
-        if nested and params.get("estimator", self.estimator) is None:
-            params["estimator"] = self._treestab_grower(
-                params.get("previous", self.previous)
-            )
-        return super().set_params(**params)
-
     def _treestab_grower(self, previous: Any) -> Any:
         """Return the learner that stands in for ``estimator=None``."""
         if previous is None:
@@ -178,18 +131,7 @@ class AnchoredTree(TreeEstimator):
         return completed(read_previous(previous, is_classifier(self)), None)
 
     def __sklearn_clone__(self: Self) -> Self:
-        params: dict[str, Any] = self.get_params(deep=False) | {"previous": None}
-        bare: Any = type(self)(**params)
-        # The default keeps requests for metadata too, and would unfit ``previous``.
-        vars(bare).update(
-            {
-                k: v
-                for k, v in vars(self).items()
-                if k.startswith("_") and k not in _FITTED
-            }
-        )
-        copy = super(AnchoredTree, bare).__sklearn_clone__()
-        copy.previous = self.previous
+        copy = super().__sklearn_clone__()
         if self._template is not None:
             copy._template = self._template
         return copy
@@ -237,9 +179,6 @@ class AnchoredTree(TreeEstimator):
         )
 
 
-_FITTED = ("_tree", "_changes", "_treestab_rows", "_live")
-
-
 def _fit_together(
     models: Sequence[Any], X: Any, y: Any, sample_weight: Any, seen: Any, groups: Any
 ) -> None:
@@ -265,7 +204,7 @@ def _fit_together(
     plan = plan_for(previous, estimator, rows, first.new_columns)
     is_update = first.previous is not None
     locked: Any = find_locks(first.locked, old, rows) if is_update else None
-    grower = Grower(plan, rows, old)
+    grower = Grower(plan, rows, old, is_update)
 
     results: list[tuple[Nodes, dict[str, Array] | None]] = []
     if is_update:
@@ -367,7 +306,7 @@ class AnchoredTreeClassifier(AnchoredTree, TreeClassifier):
         text in ``changes_``, or by a column's name for all the splits on it.
     blend : "auto" or float, default="auto"
         The weight, from 0 to 1, of the old predictions in each leaf's new value. With
-        "auto", only leaves of fewer than 30 rows lean on their old value.
+        "auto", a batch displaces its share of the rows that ``previous`` records.
     churn_tolerance : float, default=None
         For ``max_churn``, a row's prediction has changed if its label has, or if a
         probability has moved by more than this. None means 0.05.
@@ -434,7 +373,7 @@ class AnchoredTreeRegressor(AnchoredTree, TreeRegressor):
         text in ``changes_``, or by a column's name for all the splits on it.
     blend : "auto" or float, default="auto"
         The weight, from 0 to 1, of the old predictions in each leaf's new value. With
-        "auto", only leaves of fewer than 30 rows lean on their old value.
+        "auto", a batch displaces its share of the rows that ``previous`` records.
     churn_tolerance : float, default=None
         For ``max_churn``, a row's prediction has changed if it has moved by more than
         this. None means 5% of the standard deviation of ``y``.

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +15,9 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
+from sklearn.model_selection import GroupKFold
 from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
 
 from sklearn_treestab.learners._anchored._learner import (
     CARTS,
@@ -32,6 +34,7 @@ from sklearn_treestab.learners._training import (
     holds_categories,
 )
 from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._read._inputs import Inputs
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._pipeline._trace import trace_back
@@ -63,6 +66,14 @@ class Limits:
     leaf_weight: float
 
 
+class Grown(NamedTuple):
+    """A tree of the learner's, in the columns of X."""
+
+    nodes: Nodes
+    #: The same in the columns that the steps give, if one of them sees the target.
+    encoded: Nodes | None = None
+
+
 class Grower:
     """Fits the learner on all rows, as ``root``, and grows subtrees on demand.
 
@@ -70,13 +81,19 @@ class Grower:
     encodings and choice of columns. ``old`` is the previous tree, in the columns of X.
     """
 
-    def __init__(self, plan: Plan, rows: Rows, old: Nodes | None) -> None:
+    def __init__(
+        self, plan: Plan, rows: Rows, old: Nodes | None, is_update: bool
+    ) -> None:
         self.rows, self.plan = rows, plan
         #: What the recipe of ``root`` can only name, by that name.
         self.live: dict[str, Any] = {}
         self._columns: _OneHot | None = None
+        self._encoded: Nodes | None = None
         self._calibration = old and old.learner.get("calibration")
         model, y, target = self._fit_target(clone(plan.estimator))
+        criterion = getattr(unwrap(model, fitted=False).core, "criterion", None)
+        if is_update and criterion == "poisson" and not y.any():
+            y = y + 1  # the learner refuses zeros alone; any constant gives one leaf
         if (
             isinstance(model, CARTS)
             and getattr(model, "categorical_features", None) is None
@@ -99,8 +116,24 @@ class Grower:
             schema=with_types(root.schema, rows.table, []),
             recipe=replace(root.recipe, target=described),
         )
+        self.refit = Grown(self.root, self._encoded)
         self._core = clone(self.parts.core)
+        if hasattr(self._core, "class_weight"):  # a subclass's clone sets them again
+            self._core.class_weight = None
         self.limits = self._read_limits()
+        if is_update and "unheld" in root.learner:
+            self._require_stated_weights()
+
+    def _require_stated_weights(self) -> None:
+        """Refuse a learner that weighs the classes in a way that it does not state."""
+        if (shares := self.root.probabilities) is None or self._calibration:
+            return
+        stated = np.bincount(self.rows.y, self.weights) / self.weights.sum()
+        if not np.isclose(shares[0].max(), stated.max(), atol=1e-3):
+            raise ValueError(
+                f"An update cannot repeat how {self.root.learner['unheld']} weighs the "
+                "classes. Pass an estimator that states it as class_weight."
+            )
 
     def _fit_target(self, model: Any) -> tuple[Any, Array, tuple[Any, ...]]:
         """Return the model inside transforms of the target, its target, and those."""
@@ -152,7 +185,9 @@ class Grower:
         versions = Versions(ModelView(model, table, "estimator"))
         root = versions.read(every_row=False).renamed(names, rows.named)
         self._require_columns(root.schema)
-        self.live, self._table = versions.live, table
+        self.live, self._table, self._target = versions.live, table, y
+        if _target_encoders(model):
+            self._encoded = ModelView(versions.parts.core).nodes(splits_only=True)
         self.parts = replace(versions.parts, core=clone(versions.parts.core))
         self._calibration = root.learner.get("calibration", self._calibration)
         learner = {k: one for k, one in root.learner.items() if k != "class_weight"}
@@ -232,7 +267,7 @@ class Grower:
                 )
             given = [float(given.get(label, 1.0)) for label in labels]
             factors = np.array(given)
-        core.set_params(class_weight=None)
+        core.class_weight = None
         self._growth_weights = weights * factors[rows.y]
         if self._calibration:
             return settings | {"growth_class_weight": given}
@@ -240,7 +275,7 @@ class Grower:
         return {"class_weight": given}
 
     def _read_limits(self) -> Limits:
-        params, total = self.parts.core.get_params(), self.sizes.sum()
+        params, total = vars(self.parts.core), self.sizes.sum()
 
         def size(name: str, least: int) -> float:
             return check_size(params.get(name, least), name, least, total)
@@ -268,20 +303,30 @@ class Grower:
     def _matrix(self) -> Any:
         if self._columns is not None:
             return self._columns.matrix
-        matrix = self.parts.transform(self._table)
+        if self._encoded is None:
+            matrix = self.parts.transform(self._table)
+        else:  # as in the learner's own fit, each row is encoded by the other folds
+            steps = [(str(k), step) for k, (_, step) in enumerate(self.parts.steps)]
+            table = writable(self.parts.spare(self._table))
+            encoding = clone(Pipeline(steps))
+            if self.rows.groups is not None:
+                _fold_by_group(encoding, self.rows.groups)
+            matrix = encoding.fit_transform(table, self._target)
         return matrix.tocsr() if sparse.issparse(matrix) else matrix
 
-    def grow(self, rows: Array, depth: int, sample: Array) -> Nodes | None:
-        """Grow a subtree for the ``rows`` of a node, on a sample of them."""
+    def grow(
+        self, rows: Array, depth: int, leaves: float, sample: Array
+    ) -> Grown | None:
+        """Grow so many ``leaves`` for the ``rows`` of a node, on a sample of them."""
         limits, weights, y = self.limits, self._growth_weights[sample], self.y[sample]
         share = self._growth_weights[rows].sum() / self._growth_weights.sum()
         leaf_share = limits.leaf_weight / self.weights[rows].sum()
-        if leaf_share > 0.5 or limits.leaves - depth < 2 or not weights @ (y != y[0]):
+        if leaf_share > 0.5 or leaves < 2 or not weights @ (y != y[0]):
             return None
         sampled, core = len(sample) / len(rows), copy.copy(self._core)
         wanted = {
             "max_depth": limits.depth - depth,
-            "max_leaf_nodes": limits.leaves - depth,
+            "max_leaf_nodes": leaves,
             "min_samples_leaf": math.ceil(limits.leaf_size * sampled),
             "min_samples_split": max(2, math.ceil(limits.split_size * sampled)),
             "min_weight_fraction_leaf": leaf_share,
@@ -294,16 +339,49 @@ class Grower:
                 setattr(core, name, value)
         # The fit on all rows has checked both the parameters and the rows.
         is_clean = self._columns is not None and not self._columns.has_missing
+        is_clean &= type(core) in CARTS
         options = {"check_input": False} if is_clean else {}
         with config_context(skip_parameter_validation=True):
-            core.fit(take_rows(self._matrix, sample), y, weights, **options)
+            core.fit(self._take(sample), y, weights, **options)
         nodes = ModelView(core).nodes(splits_only=True)
         if len(nodes) == 1:
             return None
         if self._columns is not None:
-            return self._columns.decode(nodes)
-        nodes = trace_back(nodes, self.parts.steps) if self.parts.steps else nodes
-        return in_columns(nodes.renamed(self.plan.inputs), self.rows)
+            return Grown(self._columns.decode(nodes))
+        own = trace_back(nodes, self.parts.steps) if self.parts.steps else nodes
+        own = in_columns(own.renamed(self.plan.inputs), self.rows)
+        return Grown(own, None if self._encoded is None else nodes)
+
+    def _take(self, rows: Array) -> Any:
+        if self._columns is not None:
+            return self._matrix[rows]
+        return take_rows(self._matrix, rows)
+
+    def held_out_leaves(self, grown: Grown, rows: Array) -> Array | None:
+        """Return the leaves of rows whose own targets are left out of their codes.
+
+        None if no step sees the target: the tree itself then tells.
+        """
+        return None if grown.encoded is None else route(grown.encoded, self._take(rows))
+
+
+def _target_encoders(model: Any) -> list[Any]:
+    return [
+        one for one in model.get_params().values() if isinstance(one, TargetEncoder)
+    ]
+
+
+def _fold_by_group(model: Any, groups: Array) -> None:
+    """Keep a target encoder from reading a row's target off the rest of its group."""
+    for encoder in _target_encoders(model):
+        if not isinstance(getattr(encoder, "random_state", ""), str):
+            raise ValueError(
+                "A TargetEncoder cannot keep groups in one fold before scikit-learn "
+                "1.9, so its splits would look better than they are. Upgrade it, or "
+                "pass an estimator with another encoder."
+            )
+        folds = GroupKFold(min(5, groups.max() + 1))
+        encoder.set_params(cv=list(folds.split(groups, groups=groups)))
 
 
 def _signs(monotonic_cst: Any, names: Sequence[str | None]) -> Any:

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.learners._anchored._candidates import Candidate, Candidates
-from sklearn_treestab.learners._anchored._rows import Routed
+from sklearn_treestab.learners._anchored._losses import Poisson, Routed, ratio
+from sklearn_treestab.learners._anchored._memory import ENOUGH_ROWS
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.utils import Array
 
-#: A leaf with fewer rows than this leans on its old value, which counts for at most
-#: half the rows that it lacks.
-ENOUGH_ROWS = 30
 #: By default a rate has changed if it moves by more than this, and a value if it moves
 #: by more than this share of the target's standard deviation.
 DEFAULT_TOLERANCE = 0.05
@@ -34,17 +32,19 @@ class Outputs:
         self.grower, old, data = candidates.grower, candidates.old, candidates.data
         self.threshold = self.grower.root.decision_threshold or old.decision_threshold
         #: Format 1 trees hold labels, but no probabilities.
-        self.knows_old = old.classes is None or old.probabilities is not None
+        self.memory = memory = candidates.memory
+        self.knows_old = memory.outputs is not None
+        self.old = (
+            self._under_old_labels() if memory.outputs is None else memory.outputs
+        )
+        spread = 1.0
         if old.classes is None:
-            self.old = self.grower.transform_target(old.value.copy())[:, None]
             mean = np.average(data.y, weights=data.weights)
             spread = math.sqrt(np.average((data.y - mean) ** 2, weights=data.weights))
-        else:
-            spread = 1.0
-            rates = old.probabilities if self.knows_old else None
-            self.old = self._under_old_labels() if rates is None else rates
         self.tolerance = DEFAULT_TOLERANCE * spread if tolerance is None else tolerance
-        self.new = candidates.gather(self._refreshed)
+        pairs = [self._refreshed(one) for one in candidates.all]
+        #: Each node's output, and the weight behind it.
+        self.new, self.weight = map(np.concatenate, zip(*pairs, strict=True))
 
     def labels(self, outputs: Array) -> Array:
         """Return the position of the class that each row of probabilities predicts."""
@@ -57,50 +57,46 @@ class Outputs:
         """Return a regression tree's predictions, in the user's units."""
         return self.grower.parts.restore_target(outputs[:, 0].copy())
 
-    def _means(self, routed: Routed) -> Array:
-        sums = routed.sums
-        if self.candidates.old.classes is None:  # uncentred, so that zeros stay 0
-            amounts = routed.target.weight * self.grower.y[routed.rows]
-            sums = routed.total(amounts)[:, None]
-        return sums / np.where(routed.weight > 0, routed.weight, 1.0)[:, None]
-
-    def _medians(self, routed: Routed) -> Array:
-        medians = np.zeros((len(routed.nodes), 1))
-        for node in np.flatnonzero(routed.weight).tolist():
-            rows = routed.rows[routed.inside(node)]
-            rows = rows[np.argsort(self.grower.y[rows])]
-            running = np.cumsum(self.grower.weights[rows])
-            halves = running[-1] / 2 * np.array([1 - 1e-12, 1 + 1e-12])
-            medians[node] = self.grower.y[rows[np.searchsorted(running, halves)]].mean()
-        return medians
-
     def _under_old_labels(self) -> Array:
         """Return the new rates, moved just far enough for each old label to win."""
         kept, old = self.candidates.kept, self.candidates.old
         wins = np.eye(kept.target.width)[old.value]
-        rates = np.where(kept.weight[:, None] > 0, self._means(kept), wins)
+        rates = np.where(kept.weight[:, None] > 0, kept.outputs, wins)
         lead = (rates * (1 - wins)).max(axis=1) - (rates * wins).sum(axis=1)
         share = np.where(lead < 0, 0.0, (abs(lead) + 1e-9) / (abs(lead) + 1))[:, None]
         return (1 - share) * rates + share * wins
 
-    def _refreshed(self, candidate: Candidate) -> Array:
+    def _refreshed(self, candidate: Candidate) -> tuple[Array, Array]:
         routed, origin = candidate.routed, candidate.origin
-        nodes = routed.nodes
-        by_median = self.grower.root.learner.get("criterion") == "absolute_error"
-        new = self._medians(routed) if by_median else self._means(routed)
+        nodes, old = routed.nodes, self.old[origin : origin + len(routed.nodes)]
         if candidate.is_regrown:
+            new, weight = routed.outputs.copy(), routed.weight
             for level in nodes.levels:  # C4.5 has a branch for a category without rows
-                empty = level[routed.weight[level] == 0]
+                empty = level[weight[level] == 0]
                 new[empty] = new[nodes.parent[empty]]
-            old, is_kept = new, np.zeros(len(nodes), dtype=bool)
         else:
-            old, is_kept = self.old[origin : origin + len(nodes)], nodes.feature == LEAF
+            new, weight = self.memory.pooled(routed, origin)
             new = np.where(routed.weight[:, None] > 0, new, old)
-        if not self.knows_old:
-            return new
-        if self.blend == "auto":
-            share = (is_kept * self._lean(routed, new, old))[:, None]
-            return np.where(share > 0, share * old + (1 - share) * new, new)
+        if self.knows_old and self.blend != "auto":
+            new = self._blended(routed, new)
+        elif self.knows_old and not candidate.is_regrown:
+            share = ((nodes.feature == LEAF) * self._lean(routed, old))[:, None]
+            share *= 1 - self.memory.top_up * bool(self.memory.mass[0])
+            new = np.where(share > 0, share * old + (1 - share) * new, new)
+        if isinstance(routed.target, Poisson):
+            # An output of 0 makes any count impossible. Such a node gets one more row,
+            # at the rate of the node above.
+            for node in np.flatnonzero(new[:, 0] <= 0).tolist():
+                above = new[nodes.parent[node]] if node else self._usual
+                new[node] = above / (routed.count[node] + 1)
+        return new, weight
+
+    @cached_property
+    def _usual(self) -> float:
+        """The rate of all the rows, or of the old tree if they are all 0."""
+        return max(self.memory.target.centre or self.old[0, 0], 1e-100)
+
+    def _blended(self, routed: Routed, new: Array) -> Array:
         predicted = self.old[self.candidates.kept.leaf[routed.rows]]
         before = np.column_stack(
             [routed.total(routed.target.weight * column) for column in predicted.T]
@@ -111,31 +107,30 @@ class Outputs:
         )
         return self.blend * before + (1 - self.blend) * new
 
-    def _lean(self, routed: Routed, new: Array, old: Array) -> Array:
+    def _lean(self, routed: Routed, old: Array) -> Array:
         """Return the weight of the old value: the less, the surer that it has moved."""
         count, error = self._errors(routed)
-        own_drift = ((new - old) ** 2).sum(axis=1) - 2 * error
-        drift = np.maximum(own_drift, self._drift)
+        drift = np.maximum(self._distances(routed, old) - 2 * error, self._drift)
         most = np.maximum(ENOUGH_ROWS - count, 0) / 2
         share = np.minimum(error / (error + drift), most / (most + count))
         return np.where(routed.weight > 0, share, 0.0)
 
+    def _distances(self, routed: Routed, old: Array) -> Array:
+        noise = self.candidates.prices.row_noise
+        return routed.target.divergence(routed.outputs, old, noise)
+
     def _errors(self, routed: Routed) -> tuple[Array, Array]:
-        """Return each node's effective number of rows, and its mean's squared error."""
-        squares = routed.total(routed.target.weight**2)
-        count = np.maximum(routed.weight**2 / np.where(squares > 0, squares, 1), 1)
-        weights = self.candidates.target.weight
-        per_row = self.candidates.prices.noise * weights.sum() / (weights @ weights)
-        return count, per_row / count
+        """Return each node's effective number of rows, and its output's error."""
+        count = ratio(routed.weight**2, routed.moments[2])
+        count = np.maximum(count / self.memory.design_effects(routed), 1)
+        return count, self.candidates.prices.row_noise / count
 
     @cached_property
     def _drift(self) -> float:
-        """How far the old leaves' values are off, in squares, beyond chance."""
+        """How far the old leaves' values are off, beyond chance."""
         kept = self.candidates.kept
         leaves = kept.nodes.leaves[kept.weight[kept.nodes.leaves] > 0]
-        moved = ((self._means(kept) - self.old) ** 2).sum(axis=1) - self._errors(kept)[
-            1
-        ]
+        moved = self._distances(kept, self.old) - self._errors(kept)[1]
         return max(0.0, float(moved[leaves].mean()))
 
     def differ(self, old_leaves: Array, outputs: Array) -> Array:
@@ -193,11 +188,12 @@ class Outputs:
         pairs = zip(self.candidates.all, parts, strict=True)
         return np.concatenate([self.churn(one.routed, part) for one, part in pairs])
 
-    def loss_of_all(self, outputs: Array) -> Array:
-        """Return the loss of each node of all the candidates, with these outputs."""
-        gather = self.candidates.gather
-        off = ((gather(lambda one: self._means(one.routed)) - outputs) ** 2).sum(axis=1)
-        return gather(lambda c: c.routed.loss) + gather(lambda c: c.routed.weight) * off
+    def loss_of_holding(self) -> Array:
+        """Return what each node of all the candidates loses by its old output."""
+        best = self.candidates.gather(lambda one: one.routed.outputs)
+        best = self.new if self.memory.mass[0] else best
+        noise = self.candidates.prices.row_noise
+        return self.weight * self.memory.target.divergence(best, self.held, noise)
 
 
 def make_monotone(nodes: Nodes, outputs: Array, signs: dict[str, int]) -> Array:

@@ -18,8 +18,9 @@ from sklearn_treestab.learners._anchored._choice import (
     Chooser,
 )
 from sklearn_treestab.learners._anchored._grower import Grower
+from sklearn_treestab.learners._anchored._losses import Routed
+from sklearn_treestab.learners._anchored._memory import Memory
 from sklearn_treestab.learners._anchored._outputs import Outputs, make_monotone
-from sklearn_treestab.learners._anchored._rows import Routed, Target
 from sklearn_treestab.tree._export._rules import (
     format_prediction,
     path_conditions,
@@ -51,9 +52,9 @@ def plain_tree(grower: Grower) -> Nodes:
     """Return the learner's own tree, with the counts of its rows."""
     rows = grower.rows
     nodes = replace(grower.root, classes=rows.classes)
-    if nodes.observed is None:
+    if nodes.observed is None or rows.groups is not None:
         reached = route(nodes, rows.table)
-        nodes = with_encoded_target(nodes, reached, rows.y, rows.weights)
+        nodes = with_encoded_target(nodes, reached, rows.y, rows.weights, rows.groups)
     return _noting_missing(nodes, grower)
 
 
@@ -77,19 +78,15 @@ class Update:
             settings,
             locked,
         )
-        rows, weights = grower.rows, grower.weights
-        if rows.classes is None:
-            centre = float(np.average(grower.y, weights=weights))
-            target = Target(np.zeros(len(rows), np.intp), grower.y - centre, weights, 1)
-        else:
-            target = Target(rows.y, np.ones(len(rows)), weights, len(rows.classes))
+        self.memory = Memory(old, grower, forget=settings.blend != "auto")
+        target = self.memory.target
         self.signs = grower.root.learner.get("monotonic_cst") or {}
         if self.signs and target.width > 2:
             raise ValueError(
                 f"monotonic_cst needs two classes, but previous and y have "
                 f"{target.width} between them. Pass an estimator without constraints."
             )
-        self.candidates = Candidates(old, grower, target, locked, cost)
+        self.candidates = Candidates(self.memory, locked, cost)
         self.outputs = Outputs(
             self.candidates, settings.blend, settings.churn_tolerance
         )
@@ -179,7 +176,7 @@ class Update:
         nodes = make_nodes(
             parent=parent,
             value=0,
-            weight=candidates.gather(lambda one: one.routed.weight)[order],
+            weight=self.outputs.weight[order],
             ids=np.where(stays, old.ids[origin], old.next_id + np.cumsum(~stays) - 1),
             feature_names=rows.names,
             named=rows.named,
@@ -191,6 +188,7 @@ class Update:
             **arrays,
         )
 
+        nodes = replace(nodes, weight=nodes.subtree_sums(nodes.weight * ~is_split))
         outputs = self.outputs.new[order]
         if (held := decided == HOLD).any():
             outputs[held] = self.outputs.old[origin[held]]
@@ -217,7 +215,9 @@ class Update:
         churn = 0.0
         if self.settings.max_churn < math.inf:
             churn = self.outputs.churn(routed, outputs)[nodes.leaves].sum(axis=0).max()
-        nodes = with_encoded_target(nodes, routed.leaf, rows.y, rows.weights)
+        nodes = self.memory.record(
+            routed, nodes, np.where(chooser.is_new[order], -1, origin)
+        )
         return _noting_missing(nodes, self.grower), churn
 
     def _changes(self, decisions: Array, order: Array, cost: float) -> dict[str, Array]:
@@ -237,6 +237,7 @@ class Update:
         )
         rent = candidates.gather(lambda one: one.routed.nodes.subtree_sums(one.rent))
         after = np.where(action < 2, as_it_is[order], chooser.loss[order])
+        forfeit = is_new * chooser.rent[order]
         price = np.where(
             is_split, chooser.split_price[order], chooser.stop_price[order]
         )
@@ -250,7 +251,7 @@ class Update:
         )
         after = np.bincount(top, np.where(is_new & is_split, 0, after), len(order))
         price, n_changed = (np.bincount(top, x, len(order)) for x in (price, n_changed))
-        saved = as_it_is[host] - after
+        saved = as_it_is[host] - after - forfeit
         paid = np.multiply(price, cost, out=np.zeros(len(price)), where=price > 0)
         lost = old.subtree_sums(candidates.lost * 1)[origin] > 0
         reason = np.select(
@@ -300,7 +301,7 @@ def describe_changes(
         "action": _ACTIONS[changes["action"]],
         "before": words(old, before),
         "after": words(new, after),
-        "n_rows": new.n_rows[after].astype(np.intp),
+        "n_rows": new.n_rows[after].round().astype(np.intp),
         "loss_saved": changes["loss_saved"].copy(),
         "price": changes["price"].copy(),
         "n_changed": changes["n_changed"].copy(),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sklearn_treestab.learners._anchored._rows import Routed, Target
+from sklearn_treestab.learners._anchored._losses import Routed, Target
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._decimals import short_number_between
 from sklearn_treestab.utils._labels import compact
@@ -40,7 +40,13 @@ def fill_side(routed: Routed, child: int, places: Array) -> Side:
     """Send rows down a child in the given order, and follow the fit as they arrive."""
     leaf = routed.descend(places, child) - child
     target: Target = routed.target.take(places)
-    amount = target.weight * target.value
+    if type(target) is not Target:  # other losses are taken with the leaves as they are
+        losses = target.row_losses(routed.outputs[child:], leaf)
+        opens = _running(np.ones(len(leaf)), leaf) == 0
+        return Side(
+            np.append(0.0, -np.cumsum(losses)), np.append(0, np.cumsum(opens)), leaf
+        )
+    amount = target.weight * target.centred
     # A row changes one entry of its leaf's sums, and so their square by this much.
     step = amount * (2 * _running(amount, leaf * target.width + target.column) + amount)
     squares, weight = _running(step, leaf), _running(target.weight, leaf)

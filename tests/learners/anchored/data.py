@@ -30,6 +30,13 @@ def mixed(seed, n=600, shift=0.0):
     return X, np.where(score + rng.logistic(size=n) / 2 > 0, "bad", "good")
 
 
+def loans(seed, n=2000):
+    """About 12% go bad, by their debt alone."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"debt": rng.integers(0, 100, n), "age": rng.integers(18, 80, n)})
+    return X, 1 * (rng.random(n) < np.where(X.debt > 70, 0.3, 0.04))
+
+
 def true_tree():
     def split(feature, low, high):
         return {"feature": feature, "threshold": 0.0, "children": [low, high]}

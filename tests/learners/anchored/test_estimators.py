@@ -46,7 +46,9 @@ def test_previous_survives_clones_and_searches_unchanged():
 
 def test_a_clone_keeps_its_request_for_weights():
     with config_context(enable_metadata_routing=True):
-        model = clone(Regressor(CART).set_fit_request(sample_weight=True).fit(X, y))
+        model = clone(
+            Regressor(CART, blend=0).set_fit_request(sample_weight=True).fit(X, y)
+        )
         assert not hasattr(model, "changes_")
         routed = make_pipeline(model).fit(X, y, sample_weight=X.a > 0)
     assert as_tree(routed)._nodes.n_rows[0] == (X.a > 0).sum()

@@ -14,7 +14,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn_treestab import AnchoredTreeClassifier, AnchoredTreeRegressor, as_tree
 from sklearn_treestab.learners import C45Classifier
 from sklearn_treestab.learners._anchored import _result, fit_path
-from sklearn_treestab.learners._anchored._rows import Routed
+from sklearn_treestab.learners._anchored._losses import Routed
 from sklearn_treestab.learners._anchored._thresholds import Scan
 from tests.learners.anchored.data import count_changes, splits, through_json
 
