@@ -51,6 +51,12 @@ def test_a_special_code_is_explained_where_rows_are_known(code, text):
     assert "only" not in str(as_tree(model))
 
 
+def test_only_the_halves_of_a_bare_tree_stay():
+    X, bare = pd.DataFrame({"count": COUNTS}), cart(max_depth=1)
+    for model, text in (bare, "2.5"), (make_pipeline(StandardScaler(), bare), "2"):
+        assert f"count <= {text} " in as_tree(model.fit(X, COUNTS > 2), X).rules()[0]
+
+
 def test_a_lone_outlier_is_no_code():
     X = pd.DataFrame({"x": [*COUNTS, 123456]})
     assert "123456" not in as_tree(cart().fit(X, X.x > 9), X).to_json()

@@ -26,8 +26,8 @@ from sklearn_treestab.tree._read._pipeline._trace import positions_of
 from sklearn_treestab.tree._read._version import flat_steps
 from sklearn_treestab.tree._read._wrappers import is_search, unwrap
 from sklearn_treestab.tree._recipe import build, unheld_in
-from sklearn_treestab.tree._schema import refuse_misspelled
-from sklearn_treestab.utils._dataframes import read_column
+from sklearn_treestab.tree._schema import Schema, refuse_misspelled
+from sklearn_treestab.utils._dataframes import read_column, time_columns
 
 CARTS = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
 OWN = (C45Classifier, ConditionalInferenceTreeClassifier)
@@ -171,17 +171,22 @@ def plan_for(
     model = completed(previous, stated, frames)
     schema, recipe = previous.nodes.schema, previous.nodes.recipe
     known = [schema.names[feature] for feature in schema.usable]
-    if not recipe.is_whole:
+    if not (recipe.is_whole or schema.complete):
         known = [*known, *names]
     parts = unwrap(model, fitted=False)
     own_steps = stated is not None and bool(unwrap(stated, fitted=False).steps)
     own_steps |= bool(parts.steps) and not recipe.steps
-    listed = listed_columns(model, names) if own_steps else []
+    listed = listed_columns(model, names, schema) if own_steps else []
     usable = [one for one in dict.fromkeys(known + listed + added) if one in names]
     if not usable:
         raise ValueError(
             "X has none of the columns that previous may use. Name the columns to use "
             "in new_columns, or start anew with previous=None."
+        )
+    for name in set(added) & {names[at] for at in time_columns(rows.table)} - {*listed}:
+        raise ValueError(
+            f"new_columns has {name!r}, which holds dates or durations. Convert it to "
+            "a number, such as an age in days."
         )
     _seed(model, parts.core)
     if not own_steps:
@@ -190,7 +195,7 @@ def plan_for(
     if parts.steps:
         inputs = names if own_steps else list(recipe.inputs)
         fresh = [] if own_steps else [one for one in added if one not in known]
-        inputs = _restrict(model, inputs, usable, fresh, rows, schema.names)
+        inputs = _restrict(model, inputs, usable, fresh, rows, schema)
     return Plan(model, inputs, usable, added)
 
 
@@ -245,11 +250,11 @@ def _restrict(
     usable: list[str],
     fresh: list[str],
     rows: Rows,
-    before: Sequence[str],
+    before: Schema,
 ) -> list[str]:
     """Keep all but the ``usable`` columns out of a pipeline, and let ``fresh`` ones in.
 
-    It was written for the columns ``inputs``, and the version had those ``before``.
+    It was written for the columns ``inputs``, and the version had ``before``.
     Change it in place, and return the columns to hand it.
     """
     parts = unwrap(model, fitted=False)
@@ -262,6 +267,22 @@ def _restrict(
     )
     is_rigid |= np.iterable(picks) and not all(isinstance(one, str) for one in picks)
     lost = [name for name in inputs if name not in rows.names]
+    if is_rigid and {before.names[at] for at in before.usable}.isdisjoint(lost):
+        # Ignored columns shift nothing where the columns of X are picked by name.
+        pickers = [first]
+        if not isinstance(first, ColumnTransformer):
+            pickers = list(first.get_params().values())
+        pickers = [one for one in pickers if isinstance(one, ColumnTransformer)]
+        keys = [key for one in pickers for *_, key in one.transformers]
+        if pickers and all(np.asarray(key).dtype.kind == "U" for key in keys):
+            for one in pickers:
+                one.transformers = [
+                    (name, part, [k for k in np.ravel(key).tolist() if k not in lost])
+                    if part == "drop"
+                    else (name, part, key)
+                    for name, part, key in one.transformers
+                ]
+            inputs, lost = [name for name in inputs if name not in lost], []
     if is_rigid and (fresh or lost):
         raise ValueError(
             f"The pipeline of previous picks columns by position, so it cannot "
@@ -280,7 +301,7 @@ def _restrict(
         first = ColumnTransformer([known])
         pipeline.steps = [("columns", first), pipeline.steps[-1]]
     else:
-        _pick_by_key(first, inputs, {k: place[k] for k in usable}, rows, before)
+        _pick_by_key(first, inputs, {k: place[k] for k in usable}, rows, before.names)
     for name in fresh:
         encoder = OneHotEncoder(handle_unknown="ignore", max_categories=MOST_CATEGORIES)
         part = encoder if _is_text(rows, name) else "passthrough"

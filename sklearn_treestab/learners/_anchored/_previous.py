@@ -15,6 +15,7 @@ from sklearn_treestab.tree._door import for_types
 from sklearn_treestab.tree._export._rules import split_text
 from sklearn_treestab.tree._export._wording import worded_for
 from sklearn_treestab.tree._nodes import LEAF, Annotations, Nodes
+from sklearn_treestab.tree._predict import category_codes
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._version import Versions
 from sklearn_treestab.tree._routes import NO_ROUTE, NoRouteError
@@ -76,9 +77,8 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
     nodes = previous.nodes
     nodes = nodes.renamed(match_columns(nodes, rows), rows.named)
     columns = list(nodes.schema.columns)
-    for (
-        feature
-    ) in nodes.features_used:  # a tree may know its columns only by its splits
+    # A tree may know its columns only by its splits.
+    for feature in nodes.features_used:
         if columns[feature].kind == "any":
             splits = np.flatnonzero(nodes.feature == feature).tolist()
             groups = [group for at in splits for group in nodes.branches.get(at, ())]
@@ -91,13 +91,27 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
     schema = replace(nodes.schema, columns=tuple(columns))
     for feature, position in schema.find(rows.table, rows.names).items():
         if known := schema.columns[feature].categories:
-            for given, own in look_alikes(rows.factor(position).values, known).items():
+            values = rows.factor(position).values
+            _refuse_recoding(rows.names[position], values, known)
+            for given, own in look_alikes(values, known).items():
                 raise ValueError(
                     f"Column {rows.names[position]!r} of X has the category {given!r} "
                     f"where previous has {own!r}: they differ only in letter case or "
                     "in spaces. Spell it as before, or give it a name of its own."
                 )
     return replace(previous, nodes=replace(nodes, schema=schema))
+
+
+def _refuse_recoding(name: str, values: Sequence[Any], known: Sequence[Any]) -> None:
+    """Refuse categories that were text, if they now are codes and none is known."""
+    if not len(values) or not all(isinstance(one, str) for one in known):
+        return
+    codes = category_codes(np.array(values, object), dict.fromkeys(known, 0))
+    if codes.all() and not any(isinstance(one, str) for one in values):
+        raise ValueError(
+            f"Column {name!r} of X holds values such as {values[0]!r}, where previous "
+            f"has text such as {known[0]!r}. Pass its categories as they were spelled."
+        )
 
 
 def match_columns(nodes: Nodes, rows: Rows) -> list[str]:

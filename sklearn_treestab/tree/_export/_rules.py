@@ -11,18 +11,16 @@ import numpy as np
 
 from sklearn_treestab.tree._export._conditions import (
     Interval,
-    Limit,
     Notation,
     Style,
     Subset,
     category_texts,
     name_text,
     quoted,
-    written_threshold,
 )
 from sklearn_treestab.tree._export._rate_text import leaf_notes
 from sklearn_treestab.tree._export._wording import Worded
-from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.tree._nodes import LEAF, Nodes, float32_bounds
 from sklearn_treestab.utils._text import format_number
 
 _MAX_INDENT = 32
@@ -50,15 +48,16 @@ _NOTATIONS: WeakKeyDictionary[Nodes, dict[int, Notation]] = WeakKeyDictionary()
 
 
 def _notation(nodes: Nodes, feature: int) -> Notation:
-    """Write a column of whole numbers as such, unless its thresholds are halves."""
+    """Write a column of whole numbers as such, unless the model states plain halves."""
     known = _NOTATIONS.setdefault(nodes, {})
     if feature not in known:
         column = nodes.schema.columns[feature]
         own = (nodes.feature == feature) & np.isfinite(nodes.bound)
-        limits = map(Limit, nodes.bound[own].tolist(), nodes.resolution[own].tolist())
-        whole = column.whole and any(
-            written_threshold(one, "uniform")[0] % 0.5 for one in limits
-        )
+        bound, stated = nodes.bound[own], nodes.threshold[own]
+        is_exact = (bound == stated) & (nodes.resolution[own] == 0)
+        is_short = (stated % 0.5 == 0) & (bound >= stated)
+        is_short &= is_exact | (bound == float32_bounds(stated)[0])
+        whole = column.whole and not is_short.all()
         time_type = nodes.times.get(feature) if isinstance(nodes, Worded) else None
         is_time = (column.dtype or "").startswith(("datetime", "timedelta"))
         # Beyond this count lies only a threshold that parts off the missing times.

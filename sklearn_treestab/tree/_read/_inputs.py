@@ -24,7 +24,7 @@ from sklearn_treestab.tree._read._pipeline._trace import (
     positions_of,
 )
 from sklearn_treestab.tree._read._wrappers import Steps, active_steps, unwrap
-from sklearn_treestab.tree._schema import ANY, IGNORED, NUMBER, Column
+from sklearn_treestab.tree._schema import ANY, IGNORED, NUMBER, Column, Schema
 from sklearn_treestab.utils._validation import ParameterError
 
 #: For the columns at some point of a pipeline that still are one input column each: by
@@ -32,14 +32,17 @@ from sklearn_treestab.utils._validation import ParameterError
 Sources: TypeAlias = dict[int, int]
 
 
-def listed_columns(estimator: Any, names: list[str]) -> list[str]:
+def listed_columns(
+    estimator: Any, names: list[str], before: Schema | None = None
+) -> list[str]:
     """Return the ``names`` of a table's columns that an unfitted estimator lists.
 
     Selectors, slices and remainders list nothing, and only the first step's positions
-    are those of the table.
+    are those of the table. They must mean what they did in the schema ``before``.
     """
     steps, listed = unwrap(estimator, fitted=False).steps, []
     first = steps[0][1] if steps else None
+    earlier = before.names if before and before.complete and before.named else ()
     while isinstance(first, Pipeline):
         first = first.steps[0][1]
     for step in estimator.get_params().values():
@@ -51,6 +54,13 @@ def listed_columns(estimator: Any, names: list[str]) -> list[str]:
             picks: Any = [key] if np.isscalar(key) else list(key)
             if step is first and not all(isinstance(one, str) for one in picks):
                 picks = [names[at] for at in positions_of(key, names)]
+                for at in positions_of(key, names):
+                    if at < len(earlier) and earlier[at] != names[at]:
+                        raise ValueError(
+                            f"estimator picks column {at}, which is {names[at]!r} in X "
+                            f"and was {earlier[at]!r} before. Pick columns by name, or "
+                            "put them in their old order."
+                        )
             listed += [one for one in picks if one in names]
     return listed
 

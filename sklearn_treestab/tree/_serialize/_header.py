@@ -88,7 +88,19 @@ def read_recipe(header: RecordReader, n_classes: int) -> Recipe:
             case {"tuple": [str(), dict()]}:
                 continue
         one.fail("each of its 'steps' must be a name and a transformer")
-    inputs = one.names("inputs") if steps else ()
+    inputs = one.names("inputs") if steps or "inputs" in one.record else ()
+    if bool(steps) != bool(inputs) or (steps and not learner):
+        one.fail("'steps', 'inputs' and 'learner' belong together")
+    match steps:
+        case [{"tuple": [_, {"class": "ColumnTransformer", "params": params}]}, *_]:
+            for part in params.get("transformers", ()):
+                match part:
+                    case {"tuple": [str(), _, int() | list() as picks]} if all(
+                        pick in range(len(inputs))
+                        for pick in ([picks] if isinstance(picks, int) else picks)
+                    ):
+                        continue
+                one.fail("its first step must pick positions in 'inputs'")
     last = one.get("last_step", str, "a name", "")
     return Recipe(learner, tuple(inputs), tuple(steps), tuple(target), last, is_whole)
 

@@ -14,7 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import (
@@ -182,6 +182,7 @@ class TestTheDoor:
             (lambda X: X.astype({"debt": str}), "'debt'.*text.*numbers"),
             (lambda X: X.assign(home=X.home.str.title()), "'Mortgage'.*'mortgage'"),
             (lambda X: X.replace({"home": {"own": " own"}}), "' own'.*'own'"),
+            (lambda X: X.assign(home=X.home.map(len)), "'home'.*such as 3.*'mortgage'"),
         ],
     )
     def test_another_spelling_is_refused_in_both_forms(self, edit, message):
@@ -194,7 +195,26 @@ class TestTheDoor:
         assert "home" in features_of(model)
         np.testing.assert_allclose(stored(model).predict(X), model.predict(X))
 
-    def test_new_columns_must_exist(self):
+    def test_positions_must_mean_the_same_columns(self):
+        columns = make_column_transformer(("passthrough", [0, 1]))
+        moved = self.X[["leak", "age", "home", "debt"]]
+        with pytest.raises(ValueError, match=r"'leak' in X and was 'debt'"):
+            self.update(moved, make_pipeline(columns, DecisionTreeRegressor()))
+
+    def test_ignored_columns_may_go_behind_a_union(self):
+        parts = (make_column_transformer(("passthrough", [one])) for one in NUMBERS)
+        previous = stored(
+            make_pipeline(make_union(*parts), pipeline()[-1]).fit(*period(0))
+        )
+        fewer, whole = (
+            AnchoredTreeRegressor(previous).fit(X, self.y)
+            for X in (self.X[NUMBERS], self.X)
+        )
+        assert as_tree(fewer).rules() == as_tree(whole).rules()
+
+    def test_new_columns_must_exist_and_be_usable(self):
+        with pytest.raises(ValueError, match="'opened', which holds dates"):
+            self.update(self.X, new_columns=["opened"])
         with pytest.raises(ValueError, match="new_columns has 'income'"):
             self.update(self.X, new_columns=["income"])
 
@@ -242,6 +262,14 @@ class TestTheRecipe:
         with pytest.raises(ValueError, match=r"recipe.*names the unknown"):
             Tree.from_json(text.replace(old, new))
 
+    @pytest.mark.parametrize(
+        ("old", "new"), [("[0, 1]]", "[0, 99]]"), ('"steps": [', '"target": [')]
+    )
+    def test_a_damaged_recipe_does_not_load(self, old, new):
+        text = as_tree(pipeline().fit(*period(0))).to_json()
+        with pytest.raises(ValueError, match=r"recipe.*not valid"):
+            Tree.from_json(text.replace(old, new))
+
     def test_an_older_format_needs_the_estimator_once(self):
         document = json.loads(as_tree(pipeline().fit(*period(0))).to_json())
         for key in "schema", "recipe", "annotations", "window":
@@ -250,6 +278,9 @@ class TestTheRecipe:
         X, y = period(1, step=2)
         with pytest.raises(ValueError, match=r"format 1 or 2.*estimator=make_pipeline"):
             AnchoredTreeRegressor(previous).fit(X, y)
+        later = X[NUMBERS].assign(collected=y)
+        bare = AnchoredTreeRegressor(previous, pipeline()[-1]).fit(later, y)
+        assert "collected" not in features_of(bare)
         first = AnchoredTreeRegressor(previous, pipeline()).fit(X, y)
         second = AnchoredTreeRegressor(stored(first)).fit(*period(2, step=3))
         assert "age" in features_of(second) <= {"age", "debt", "home"}
