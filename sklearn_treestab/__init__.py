@@ -27,7 +27,7 @@ from sklearn_treestab.model_selection import (
 from sklearn_treestab.preprocessing import RegionEncoder, RegionPartitioner
 from sklearn_treestab.tree import Tree, as_tree
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AnchoredClassifier",

@@ -50,7 +50,7 @@ def test_examples(path, capsys):
 
 def test_the_readme_program(capsys):
     search, retraining = re.findall(r"```python\n(.*?)```", PAGES["README.md"], re.S)
-    exec(search + retraining, {})
+    exec(search + retraining + "db.close()", {})
     assert "adjusted_region" in capsys.readouterr().out
     assert "<h1>" in Path("report.html").read_text(encoding="utf-8")
     assert "<h1>" in Path("changes.html").read_text(encoding="utf-8")

@@ -327,7 +327,7 @@ class ModelView:
         reader = require_reader(core, self.name)
         if reader.kind != "tree":
             way_out = (
-                "Distil it into one tree with learners.DistilledTreeClassifier or "
+                "Distil this ensemble with learners.DistilledTreeClassifier or "
                 "DistilledTreeRegressor. Whole, it works in StabilityCV, "
                 "importance_stability and change_report; as_trees lists its members."
                 if reader.kind == "ensemble"
