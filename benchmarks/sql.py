@@ -6,9 +6,9 @@ runs the tests' traps and 100 seeds of random models on Spark.
 """
 
 import inspect
+import os
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
@@ -48,9 +48,8 @@ class Spark(Engine):
 
 @contextmanager
 def spark_in(folder):
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
     settings = {
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": "1",
@@ -109,27 +108,21 @@ def count(spark, n_rows=10_000_000):
     tree = as_tree(model.fit(X, past.bad), X, past.bad)
     path = f"{spark.folder}/loans.parquet"
     live.to_parquet(path)
-    start = time.perf_counter()
-    fetched = pd.read_parquet(path)
-    leaves = model[-1].apply(model[:-1].transform(fetched))
-    truth = fetched.groupby(["month", leaves]).bad.agg(["size", "count", "sum"])
-    peer = time.perf_counter() - start
+    leaves = model[-1].apply(model[:-1].transform(live))
+    truth = live.groupby(["month", leaves]).bad.agg(["size", "count", "sum"])
     alarms = monitor_segments(tree, live, live.bad, periods=live.month).alarms["text"]
-    print(f"pandas and the model: {peer:.1f} s; {len(alarms)} alarms")
+    print(f"{n_rows:,} rows raise {len(alarms)} alarms in monitor_segments")
     with started("duckdb") as (duck,):
         for engine, table in (duck, f"'{path}'"), (spark, f"parquet.`{path}`"):
-            start = time.perf_counter()
             rows = engine.rows(
                 f"SELECT month, {tree.to_sql(dialect=engine.dialect)}, COUNT(*), "
                 f"COUNT(bad), SUM(bad) FROM {table} GROUP BY 1, 2 ORDER BY 1, 2"
             )
-            seconds = time.perf_counter() - start
             names = ["period", "leaf", "n_rows", "n_outcomes", "total"]
             counts = pd.DataFrame(rows, columns=names)
             found = monitor_counts(tree, counts).alarms["text"]
             print(
-                f"{engine.dialect}: {seconds:.1f} s, {seconds / peer:.2f} times that; "
-                f"{len(counts)} rows came back; the same counts: "
+                f"{engine.dialect}: {len(counts)} rows came back; the model's counts: "
                 f"{np.array_equal(counts, truth.reset_index())}; the same alarms: "
                 f"{np.array_equal(found, alarms)}"
             )

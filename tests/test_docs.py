@@ -18,6 +18,7 @@ PAGES = {
 EXAMPLES = {
     "quickstart": "Report this figure",
     "retraining": "grown",
+    "life_cycle": "Approved in month 7",
     "mixed_columns": "plan = basic then leaves",
     "two_versions": "edit distance",
     "choosing_a_learner": "Holm's correction",

@@ -91,6 +91,9 @@ def test_names_categories_and_labels_stay_text(engine):
         spec = cut(name, 0.1, leaf(name), spec)
     X = pd.DataFrame(rng.random((80, len(HOSTILE))), columns=HOSTILE)
     compare([engine], [Tree.from_nested(spec)], X)
+    for name in ("mix", "p0"):  # the SQL of a blend uses these names itself
+        tree = Tree(mixing_chain(2)._nodes.renamed([name]))
+        compare([engine], [tree], pd.DataFrame({name: [np.nan, 1.5]}), ALL)
 
 
 def test_collations_padding_and_enums_do_not_blur_categories(engine):
