@@ -138,5 +138,5 @@ def calm(n_runs=100, size=2000):
             gains.append(scores[0] - scores[1])
         print(
             f"public sets, {share} times the rows: changes gain {np.mean(gains):+.4f} "
-            f"{verdict(np.mean(gains) >= 0)}"
+            f"± {np.std(gains) / len(gains) ** 0.5:.4f} {verdict(np.mean(gains) >= 0)}"
         )

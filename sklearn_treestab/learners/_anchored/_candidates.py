@@ -222,7 +222,12 @@ class Candidates:
             if memory.fresh < 1:
                 own = round(float(memory.recorded_gains[node]), 2)
                 gains = gains or (own,) * (own > useful)
-                judged[node] |= memory.fresh * max((own, *gains)) >= 2 * useful
+                # A great gain on a few rows does not show in a batch that lacks them.
+                rows = old.weight if old.n_rows is None else old.n_rows
+                shown = min(
+                    max((own, *gains)) / 2, np.sort(rows[old.children(node)])[-2]
+                )
+                judged[node] |= memory.fresh * shown >= useful
             if memory.turned and not judged[node] and old.observed is not None:
                 below = memory.recorded_gains[node : old.ends[node]]
                 gains = (*gains, round(float(below.max()), 2))

@@ -63,9 +63,9 @@ class Prices:
         if not memory.old.learner.get("distilled"):  # it followed no row's noise
             fading = min(1.0, FULL_DISCOUNT_ROWS / count)
             self.scale *= 1 - SEEN_DISCOUNT * fading * memory.overlap
+        # A small batch has to outweigh the rows of the window that it cannot consult.
+        self.scale *= math.sqrt(memory.size / len(kept.rows))
         self.unit = self.noise * self.scale
-        #: The price of what is searched for. Each batch of a window is one more try.
-        self._search = PRICE + 2 * math.log(memory.size / len(kept.rows))
 
     def _measure_noise(self, refit: Routed, count: float) -> tuple[float, Array]:
         """Return the noise around a refit, and the leaves that it is measured in.
@@ -133,7 +133,7 @@ class Prices:
         depths = routed.nodes.depths
         # Below a replaced split, most new ones only restore what was there.
         restores = (depths > 0) & (depths < old_depth)
-        usual = self._search * np.where(restores, self.noise, self._noise_at(routed))
+        usual = PRICE * np.where(restores, self.noise, self._noise_at(routed))
         least = np.maximum(usual * routed.ways, OUTLIERS * _local_noise(routed))
         return self.scale * least * self.design_effects(routed)
 
@@ -158,7 +158,7 @@ class Prices:
         np.minimum.at(factor, nodes.parent[1:], n_leaves[1:])
         # Above other splits, the children's errors hold signal too.
         noise = np.where(n_leaves == 2, self._noise_at(routed), self.noise)
-        return self._search * self.scale * noise * factor * self.design_effects(routed)
+        return PRICE * self.scale * noise * factor * self.design_effects(routed)
 
     def rent(self, idle: Array, routed: Routed, drop_price: Array) -> Array:
         """Return what it costs to keep splits that have been idle for so long.

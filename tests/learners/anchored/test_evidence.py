@@ -105,11 +105,25 @@ def test_the_same_rows_again_do_not_age_a_split():
     assert as_tree(twice)._nodes.gains == as_tree(once)._nodes.gains
 
 
+def test_a_quarter_of_the_window_pays_twice_the_price():
+    rows, prices = draw(5, n=1000, planted=3), []
+    for size in (1000, 4000):
+        old = Regressor(true_tree(), change_cost=np.inf).fit(*draw(0, n=size))
+        prices.append(Regressor(old, blend=0).fit(*rows).changes_["price"].sum())
+    assert prices[1] == pytest.approx(2 * prices[0]) != 0
+
+
 def test_a_few_rows_are_no_evidence_that_a_split_is_idle():
     model = OLD
     for batch in range(14):
         model = Regressor(model).fit(*draw(batch + 1, n=2))
     assert splits(model) == splits(OLD)
+
+
+def test_a_batch_that_lacks_a_splits_few_rows_does_not_judge_it():
+    old = DecisionTreeRegressor(max_depth=1).fit(X, y + 500 * (X.e.max() == X.e))
+    model = Regressor(old).fit(*draw(1, n=100))
+    assert min(as_tree(model)._nodes.gains[0]) > 100
 
 
 def test_copies_of_a_row_count_as_one_in_prices_and_intervals():
