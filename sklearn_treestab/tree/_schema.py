@@ -160,13 +160,18 @@ class Schema:
 
 
 def schema_with(
-    names: Sequence[str], categories: Iterable[Sequence[Any] | None], named: bool
+    names: Sequence[str],
+    categories: Iterable[Sequence[Any] | None],
+    named: bool,
+    ignored: Iterable[int] = (),
 ) -> Schema:
     """Make a schema from each column's ``categories``, or None where it has numbers."""
-    columns = (
+    columns = [
         NUMBER if known is None else Column("category", categories=tuple(known))
         for known in categories
-    )
+    ]
+    for feature in ignored:
+        columns[feature] = IGNORED
     return Schema(tuple(names), tuple(columns), named)
 
 

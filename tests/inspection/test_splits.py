@@ -204,7 +204,7 @@ def test_pipelines_speak_in_the_users_units():
     assert table["feature"].tolist() == ["age", "color", "color"]
     assert 48 <= table["cut_low"][0] <= 50 < 51 <= table["cut_high"][0] <= 53
     assert np.isnan(table["cut_low"][1:]).all()
-    assert set(table["where"][1:]) == {"age <= 50.5", "age > 50.5"}
+    assert set(table["where"][1:]) == {"age <= 50", "age > 50"}
     assert table["recurrence"].tolist() == [1, 1, 1]
     assert set(feature_usage(evaluation)["feature"]) == set(X.columns)
 

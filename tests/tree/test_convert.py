@@ -77,23 +77,24 @@ def test_apply_agrees_around_a_threshold(low, gap, extra):
 def test_printed_cuts_are_short_and_true(values, printed):
     model = DecisionTreeClassifier().fit(np.array(values)[:, None], [0, 1])
     _, _, sign, number, *_ = as_tree(model).rules()[0].split()
-    if sign == "<":  # an integer cut may be written from either side
-        sign, number = "<=", str(int(number) - 1)
     assert f"{sign} {number}" == printed
     assert model.predict([[float(number)], [float(number) + 1]]).tolist() == [0, 1]
 
 
-def test_a_printed_cut_takes_the_side_that_the_model_gives_it():
-    signs = set()
+def test_a_printed_threshold_is_round_unless_the_model_sends_that_right():
+    sides = set()
     for tenths in range(1, 60):
         model = DecisionTreeClassifier().fit(
             [[tenths / 10], [(tenths + 1) / 10]], [0, 1]
         )
         _, _, sign, number, *_ = as_tree(model).rules()[0].split()
-        assert float(number) == (2 * tenths + 1) / 20
-        assert model.predict([[float(number)]])[0] == (sign == "<")
-        signs.add(sign)
-    assert signs == {"<", "<="}
+        middle = (2 * tenths + 1) / 20
+        sides.add(side := model.predict([[middle]])[0])
+        assert (sign, model.predict([[float(number)]])[0]) == ("<=", 0)
+        assert (
+            (middle - 1e-6 < float(number) < middle) if side else number == str(middle)
+        )
+    assert sides == {0, 1}
 
 
 def test_missing_values_take_the_learned_side():

@@ -32,6 +32,7 @@ from sklearn_treestab.learners._distilled._teacher import (
     forest_teaching,
     own_teaching,
     view_of,
+    without_ignored,
 )
 from sklearn_treestab.learners._training import (
     Categories,
@@ -87,7 +88,8 @@ class DistilledTree(TreeEstimator):
         ----------
         X : {array-like, dataframe} of shape (n_rows, n_features)
             Numbers, strings, booleans or categories, with or without missing values.
-            A teacher of your own gets rows of the same form.
+            A teacher of your own gets rows of the same form, and the columns that it
+            drops stay out of the tree.
         y : array-like of shape (n_rows,)
             The target. With a frozen teacher it only gives the leaves' observed rates.
         sample_weight : array-like of shape (n_rows,), default=None
@@ -105,7 +107,12 @@ class DistilledTree(TreeEstimator):
         rows = Rows(table, names, named, y, sample_weight, classify)
         limits = self._limits(len(rows))
         n_synthetic = check_count(self.n_synthetic, "n_synthetic", 0)
-        weights = as_counts(rows.weights)
+        weights, whole, ignored = as_counts(rows.weights), rows.table, []
+        labels = rows.y if rows.classes is None else rows.classes[rows.y]
+        if self.teacher is not None:
+            given = rows.weights if rows.weighted else None
+            teacher = fit_teacher(self.teacher, whole, labels, given, seed)
+            ignored, rows.table = without_ignored(teacher, whole)
         categories = self._find_categories(rows, weights)
         every_row = encode_rows(rows.table, categories, names)
         firsts, copies = _distinct(every_row)
@@ -117,7 +124,6 @@ class DistilledTree(TreeEstimator):
             drawn = draw_donors(values, is_categorical, merged, n_synthetic, generator)
             donors = np.concatenate([donors, drawn])
 
-        labels = rows.y if rows.classes is None else rows.classes[rows.y]
         columns = ForestColumns(categories, names).fit(rows.table, None, weights)
         scaled, classes = columns.rescale(values), rows.classes
         if self.teacher is None:
@@ -134,9 +140,7 @@ class DistilledTree(TreeEstimator):
             asked = columns.expand(np.take_along_axis(scaled, donors, axis=0))
             taught = forest_teaching(model, asked, _observed(rows, weights, copies))
         else:
-            given = rows.weights if rows.weighted else None
-            teacher = fit_teacher(self.teacher, rows.table, labels, given, seed)
-            view = view_of(teacher, assemble(rows.table, firsts[donors]))
+            view = view_of(teacher, assemble(whole, firsts[donors]))
             classes = None if classes is None else _all_classes(classes, view.classes())
             taught, trees = own_teaching(view, classes), {}
         outputs, targets, predictions, observed, thresholds = taught
@@ -149,7 +153,9 @@ class DistilledTree(TreeEstimator):
 
         def grow(lesson: Lesson) -> tuple[Nodes, Array]:
             nodes = grow_nodes(lesson, limits, names, classes)
-            nodes = replace(nodes, schema=schema_with(names, categories, named))
+            nodes = replace(
+                nodes, schema=schema_with(names, categories, named, ignored)
+            )
             return with_decisions(nodes, thresholds), route(nodes, rows.table)[firsts]
 
         counts = np.bincount(copies)

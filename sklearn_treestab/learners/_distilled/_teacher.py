@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn import config_context
 from sklearn.base import is_classifier, is_regressor
@@ -21,7 +22,9 @@ from sklearn_treestab.tree._read._decision_threshold import (
 )
 from sklearn_treestab.tree._read._libraries._native import NativeBooster, is_native
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._read._version import schema_of
 from sklearn_treestab.tree._read._wrappers import is_search, require_fitted, unwrap
+from sklearn_treestab.tree._schema import IGNORED
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import clone_model, fit_clone
 
@@ -64,6 +67,20 @@ def fit_teacher(
     params = {} if weights is None else dict.fromkeys(_weight_names(teacher), weights)
     with config_context(enable_metadata_routing=False):
         return fit_clone(teacher, table, y, params)
+
+
+def without_ignored(teacher: Any, table: Any) -> tuple[list[int], Any]:
+    """List the columns that a fitted teacher drops, and fill them with a constant."""
+    schema = schema_of(teacher, "teacher")
+    columns = schema.columns if schema and len(schema.names) == table.shape[1] else ()
+    if not (ignored := [at for at, one in enumerate(columns) if one == IGNORED]):
+        return ignored, table
+    if isinstance(table, np.ndarray):
+        (table := table.copy())[:, ignored] = 0
+        return ignored, table
+    frame = nw.from_native(table, eager_only=True)
+    zeros = (nw.lit(0.0).alias(frame.columns[at]) for at in ignored)
+    return ignored, frame.with_columns(*zeros).to_native()
 
 
 def _weight_names(teacher: Any) -> list[str]:

@@ -23,7 +23,7 @@ from sklearn_treestab import (
     Tree,
     as_tree,
 )
-from sklearn_treestab.learners import C45Classifier
+from sklearn_treestab.learners import C45Classifier, DistilledTreeRegressor
 from sklearn_treestab.tree import leaf_ids
 
 NUMBERS = ["debt", "age"]
@@ -284,6 +284,20 @@ class TestTheRecipe:
         first = AnchoredTreeRegressor(previous, pipeline()).fit(X, y)
         second = AnchoredTreeRegressor(stored(first)).fit(*period(2, step=3))
         assert "age" in features_of(second) <= {"age", "debt", "home"}
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_a_distilled_tree_ignores_what_its_teacher_drops(library):
+    def rows(seed):
+        X, y = period(seed, step=seed)
+        X["id"] = [f"customer-{row}" for row in range(len(X))]
+        return X if library is pd else pl.from_pandas(X), y
+
+    distilled = DistilledTreeRegressor(pipeline(), max_depth=3, n_synthetic=300)
+    tree = stored(distilled.fit(*rows(0)))
+    for one in tree, stored(AnchoredTreeRegressor(tree).fit(*rows(2))):
+        assert "debt" in features_of(one) <= {"age", "debt", "home"}
+        assert "customer" not in one.to_json()
 
 
 def test_a_stored_c45_blends_as_c45_does():
