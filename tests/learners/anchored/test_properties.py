@@ -121,6 +121,29 @@ def test_a_chain_through_json_equals_the_chain_through_estimators(seed, use_c45)
         assert stored.to_json() == as_tree(model).to_json()
 
 
+@quick
+@given(seeds, st.lists(st.integers(1, 150), min_size=3, max_size=3), st.booleans())
+def test_any_batches_leave_a_record_that_adds_up(seed, sizes, grouped):
+    model = first_version(seed)
+    for period, size in enumerate(sizes):
+        X, y, weights = world(seed, period + 1)
+        rows, rng = slice(size), np.random.default_rng(size)
+        model = anchored(seed)(model, change_cost=0.3).fit(
+            X[rows],
+            y[rows],
+            None if weights is None else weights[rows],
+            seen=rng.random(size) < 0.3,
+            groups=rng.integers(0, 20, size) if grouped else None,
+        )
+        nodes = (model := through_json(model))._nodes
+        assert nodes.n_rows[nodes.leaves].sum() == pytest.approx(nodes.n_rows[0])
+        assert size * 0.5 <= nodes.n_rows[0] <= 200 + size
+        assert (nodes.n_effective <= nodes.n_rows + 1e-6).all()
+        assert np.isfinite(nodes.observed[nodes.n_rows > 0]).all()
+        if seed % 2:
+            assert_allclose(model.predict_proba(X).sum(axis=1), 1)
+
+
 @pytest.fixture
 def updates(monkeypatch):
     """Collects the inner state of each update."""
