@@ -119,7 +119,9 @@ def leaf_notes(nodes: Nodes) -> list[str]:
         sizes = [f"{'training ' * is_unweighted}weight {weight}"]
         if nodes.n_rows is not None:
             rows = _amount(nodes.n_rows[leaf])
-            sizes = [f"{rows} row{'s' * (rows != '1')}", *sizes * (rows != weight)]
+            sizes *= rows != weight
+            rows = _amount(round(nodes.n_rows[leaf]))  # updates count old rows in part
+            sizes = [f"{rows} row{'s' * (rows != '1')}", *sizes]
         notes.append("; ".join(filter(None, [", ".join(sizes), rate])))
     return notes
 

@@ -47,6 +47,7 @@ def test_a_batch_displaces_its_share_of_the_window():
     assert_allclose(nodes.variance[nodes.leaves], squares / count - mean**2)
     assert_allclose(nodes.n_effective[nodes.leaves], count)
     assert nodes.window == (1000, 1000, 200)
+    assert f"({round(count.iloc[0])} rows; mean" in model.export_text()
 
 
 @pytest.mark.parametrize("weights", [None, "balanced", {0: 1, 1: 5}], ids=str)
