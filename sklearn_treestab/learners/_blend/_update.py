@@ -31,6 +31,8 @@ _MOST_LOSS = 0.01
 _FEW_ROWS = 30
 #: A shift of the level within this many standard errors is taken for noise.
 _SHIFT_ERRORS = 3.0
+#: A fit on half of this many rows stands in well for the fit on all.
+_MANY_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -272,10 +274,17 @@ def _folds(sample: Sample) -> Array:
     """
     groups, new = sample.groups, sample.groups[~sample.seen]
     order = new[np.sort(np.unique(new, return_index=True)[1])]
-    # Where most rows train in every fold, two folds are as good as three.
-    count = min(3 if np.isin(groups, order).mean() > 0.5 else 2, len(order))
+    # Rows that are sorted by the target are not in time order, and runs would mislead.
+    y = sample.y[~sample.seen]
+    if sample.classes is None:
+        is_sorted = (y[1:] >= y[:-1]).all() or (y[1:] <= y[:-1]).all()
+    else:
+        is_sorted = np.sum(y[1:] != y[:-1]) < len(sample.classes)
+    # Two folds are as good as three where each still trains on most rows, or on many.
+    is_ample = np.isin(groups, order).mean() <= 0.5 or len(order) >= _MANY_ROWS
+    count, places = min(2 if is_ample else 3, len(order)), np.arange(len(order))
     fold = np.full(groups.max() + 1, -1)
-    fold[order] = np.arange(len(order)) * count // len(order)
+    fold[order] = places % count if is_sorted else places * count // len(order)
     everyone = [np.ones(len(groups), bool)]
     for holds in everyone if sample.classes is None else sample.truth.T > 0:
         if len(own := np.unique(fold[groups[holds]])) == 1 and own[0] >= 0:

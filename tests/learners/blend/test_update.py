@@ -98,6 +98,34 @@ def test_a_sudden_change_is_followed_by_the_second_update():
     assert ours < 1.03 * theirs
 
 
+@pytest.mark.parametrize("kind", [Classifier, Regressor])
+def test_rows_sorted_by_the_target_give_the_same_step(kind):
+    live = (LogisticRegression if kind is Classifier else LinearRegression)().fit(
+        *loans(0)
+    )
+    rows, y = loans(1, 2000, slope=1)
+    order = np.argsort(y, kind="stable")
+    step = kind(live).fit(rows, y, seen=False).step_
+    model = kind(live).fit(rows.iloc[order], y[order], seen=False)
+    assert model.step_ == pytest.approx(step, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("count", "n_seen", "fits"), [(600, 0, 4), (600, 400, 3), (10_000, 0, 3)]
+)
+def test_the_number_of_fits(count, n_seen, fits):
+    sizes = []
+
+    class Counted(LinearRegression):
+        def fit(self, X, y):
+            sizes.append(len(y))
+            return super().fit(X, y)
+
+    model = Regressor(LinearRegression().fit(*loans(0)), Counted())
+    model.fit(*loans(1, count, slope=-3), seen=np.arange(count) < n_seen)
+    assert (len(sizes), sizes[-1]) == (fits, count)
+
+
 def test_a_new_level_is_a_shift_and_keeps_the_ranks():
     live = LogisticRegression().fit(*loans(0, 20_000))
     model = Classifier(live, change_cost=np.inf).fit(
