@@ -1,0 +1,1 @@
+"""Retraining boosters and forests: the anchored blend beside a refit."""
