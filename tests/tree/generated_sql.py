@@ -114,9 +114,10 @@ def check_pipeline(engines, seed):
     try:
         model.fit(training, y)
         X = X.toarray() if hasattr(X, "toarray") else X
-        trees = [Tree.from_json(one.to_json()) for one in as_trees(model, X)]
+        trees = as_trees(model, X)
     except Exception:  # the libraries refuse many, and generated.py checks the reading
         return Counter()
+    trees = [Tree.from_json(one.to_json()) for one in trees]
     edges = on_edges(X, trees, np.random.default_rng(seed))
     try:
         counts = compare(engines, trees, edges)

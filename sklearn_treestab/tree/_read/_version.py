@@ -66,7 +66,9 @@ class Versions:
     def _recipe(self, nodes: Nodes, inner: Nodes, member: ModelView) -> Recipe:
         own = inner.recipe
         steps, target = self._described
-        if (own.steps and steps) or (member is not self.view and member.parts.steps):
+        has_own_steps = member is not self.view and member.parts.steps
+        # A booster's member names no learner that could grow it behind these steps.
+        if has_own_steps or (steps and (own.steps or not own.learner)):
             return Recipe(own.learner, is_whole=False)
         learner, core = dict(own.learner), member.parts.core
         is_cart = isinstance(core, (DecisionTreeClassifier, DecisionTreeRegressor))
