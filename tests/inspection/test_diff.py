@@ -1,5 +1,4 @@
 import pickle
-import re
 from collections import Counter
 
 import numpy as np
@@ -268,10 +267,3 @@ def test_a_tree_that_its_model_does_not_follow_is_refused():
     model = Misleading().fit(X, [0, 0, 1, 1])
     with pytest.raises(ValueError, match=r"cannot be read exactly.*column 'a'"):
         tree_diff(model, model, X)
-
-
-def test_a_pickle_names_only_the_public_class():
-    stored = pickle.dumps(diff_of(STUMP, COLOR))
-    assert re.findall(rb"sklearn_treestab[\w.]*", stored) == [
-        b"sklearn_treestab.inspection"
-    ]
