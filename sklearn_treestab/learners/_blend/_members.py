@@ -143,7 +143,8 @@ def outputs_of(model: Any, X: Any, classes: Array | None, name: str) -> Array:
     if classes is None or known is None:
         return outputs
     table = np.zeros((len(outputs), len(classes)))
-    table[:, [classes.tolist().index(label) for label in known.tolist()]] = outputs
+    places = [classes.tolist().index(label) for label in known.tolist()]
+    table[:, places] = outputs[:, : len(places)]  # boosters give one class two columns
     return table
 
 

@@ -57,6 +57,12 @@ def test_without_a_previous_it_is_a_plain_fit():
     np.testing.assert_array_equal(model.predict_proba(X), own.predict_proba(X))
 
 
+def test_a_booster_that_knew_one_class():
+    live = Classifier().set_params(estimator__max_iter=9).fit(X, np.ones(600, int))
+    assert live.predict(X).all()
+    assert Classifier(live).fit(X, Y, seen=False).score(X, Y) > 0.7
+
+
 def lightgbm(**options):
     kind = pytest.importorskip("lightgbm").LGBMClassifier
     return kind(**{"n_estimators": 15, "verbose": -1, "n_jobs": 1} | options)
