@@ -211,6 +211,24 @@ def test_defaults_that_arrive_early_wait_for_their_period():
     assert monitor_segments(model, X, y, periods=PERIODS, complete_until=4).retrain_due
 
 
+@pytest.mark.parametrize("classes", [(-1, 1), (2, 1), (False, True), ("good", "bad")])
+def test_a_total_is_the_sum_of_the_target_or_names_its_class(classes):
+    rng, labels = np.random.default_rng(0), np.array(classes)
+    (old, target), (X, y) = draw(rng), draw(rng)
+    model = DecisionTreeClassifier(max_depth=1).fit(old, labels[1 - target])
+    rates = monitor_segments(model, X, labels[1 - y], periods=PERIODS).table["rate"]
+    counts = counts_of(model, X, labels[1 - y], PERIODS)
+    if "bad" in classes:
+        with pytest.raises(ValueError, match="'total_bad' or 'total_good'"):
+            monitor_counts(model, counts)
+    else:
+        assert monitor_counts(model, counts).table["rate"] == pytest.approx(rates)
+    for label, hits in zip(classes, (y, 1 - y), strict=True):
+        counts = counts_of(model, X, hits, PERIODS)
+        counts = counts.rename(columns={"TOTAL": f"total_{label}"})
+        assert monitor_counts(model, counts).table["rate"] == pytest.approx(rates)
+
+
 MONTHS = pd.period_range("2023-09", periods=N_PERIODS, freq="M")[PERIODS]
 ENDS = MONTHS.to_timestamp(how="end").normalize()
 
@@ -366,6 +384,9 @@ def test_a_weighted_tree_takes_its_rates_from_the_reference():
         ({"n_outcomes": [10, 11]}, "more outcomes than rows"),
         ({"n_rows": [10, 10.5]}, "no count"),
         ({"total": [2, 11]}, "totals that do not fit"),
+        ({"total": [0.1, 0.5]}, "totals that do not fit"),
+        ({"total_0": [9, 9], "total_1": [1, 5]}, "totals that do not fit"),
+        ({"period": []}, "counts has no rows"),
         ({"total": [2, None]}, "missing or infinite"),
         ({"total": [2, "x"]}, "must hold numbers"),
         ({"total": [2]}, "differ in length"),

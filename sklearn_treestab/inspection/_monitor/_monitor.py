@@ -206,9 +206,9 @@ def monitor_counts(
         - ``period``, and ``leaf``: the id that :meth:`Tree.apply` gives.
         - ``n_rows``: ``COUNT(*)``. The other columns may wait for the first outcomes.
         - ``n_outcomes``: ``COUNT(target)``.
-        - ``total``: ``SUM(target)``. Of two classes that is the number of rows with
-          ``tree.classes[1]``; call it ``total_bad`` to say that it counts "bad". More
-          than two classes have one such column each.
+        - ``total``: ``SUM(target)``. In its place, ``total_bad`` counts the rows of the
+          class "bad". Two classes that are text need one such column, and more than
+          two classes one each.
         - ``total_squares``, for regression: ``SUM(target * target)``.
     complete_until : period, default=None
         As in :func:`monitor_segments`.

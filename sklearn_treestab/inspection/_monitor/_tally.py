@@ -318,6 +318,7 @@ def tally_counts(baseline: Baseline, counts: Any) -> Tally:
     """Check a table of counts, and lay it out by period and segment."""
     table, nodes = _Counts(counts), baseline.nodes
     assert nodes.observed is not None
+    require_rows(table.column("period"), "counts")
     labels, times = check_periods(table.column("period"))
     leaves = table.numbers("leaf", blank="a row that the tree refuses has no leaf")
     if len(unknown := np.setdiff1d(leaves, baseline.ids)):
@@ -332,8 +333,8 @@ def tally_counts(baseline: Baseline, counts: Any) -> Tally:
         if not holds.all():
             row = holds.argmin()
             raise ValueError(
-                f"For period {labels[times[row]]} and leaf {leaves[row]:g}, counts "
-                f"has {fault}"
+                f"For period {period_text(labels[times[row]])} and leaf "
+                f"{leaves[row]:g}, counts has {fault}"
             )
 
     cells = times * len(baseline) + segments
@@ -370,17 +371,27 @@ def tally_counts(baseline: Baseline, counts: Any) -> Tally:
         sums = [lay_out(centred), lay_out(second - mean * (first + centred))]
     else:
         names = [f"total_{label}" for label in nodes.classes]
-        if len(names) > 2:
+        named = [name.lower() in table.names for name in names]
+        if len(names) != 2 or all(named):
             totals = [total(name) for name in names]
+        elif any(named) or not has_outcomes:
+            totals = [total(names[named[1]])]
+            totals.insert(named[0], n_outcomes - totals[0])
         else:
-            named = [name.lower() in table.names for name in names]
-            side = int(named[1] or not named[0])
-            totals = [total(names[side] if any(named) else "total")]
-            totals.insert(1 - side, n_outcomes - totals[0])
+            low, high = nodes.classes.tolist()
+            if isinstance(low, str):
+                raise ValueError(
+                    "The classes are text, so counts must say which one its total "
+                    f"counts. Name that column {names[0]!r} or {names[1]!r}."
+                )
+            second = (total("total") - low * n_outcomes) / (high - low)
+            totals = [n_outcomes - second, second]
         require(
-            (np.min(totals, axis=0) >= 0) & (np.sum(totals, axis=0) == n_outcomes),
-            "totals that do not fit n_outcomes. A total counts the rows of one class, "
-            f"and the classes are {nodes.classes.tolist()[:10]}.",
+            np.all(np.abs(np.round(totals)) == totals, axis=0)
+            & (np.sum(totals, axis=0) == n_outcomes),
+            "totals that do not fit n_outcomes. total is SUM(target), and "
+            "total_<class> counts the rows of one of the classes "
+            f"{nodes.classes.tolist()[:10]}.",
         )
         sums = [lay_out(*totals)]
     rows, known = lay_out(n_rows), lay_out(n_outcomes)
