@@ -60,8 +60,14 @@ def as_factor(values: Array | Factor, what: str) -> Factor:
 
 
 def id_array(values: Any) -> Array:
-    """Convert to an array, without turning a NaN among strings into "nan"."""
+    """Convert to an array, without turning a NaN among strings into "nan".
+
+    Masked entries, which are DuckDB's NULLs, become missing values.
+    """
     array = np.asarray(values)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        blank = np.array(None, array.dtype if array.dtype.kind in "fmM" else object)
+        return np.where(values.mask, blank, array)
     is_text_list = array.dtype.kind in "US" and isinstance(values, (list, tuple))
     return np.asarray(values, dtype=object) if is_text_list else array
 

@@ -267,6 +267,7 @@ def test_periods_as_users_keep_them(periods, last):
         lambda y: pl.Series(list(y)),
         lambda y: pl.Series(list(y), dtype=pl.Categorical),
         lambda y: np.where(pd.isna(y), np.nan, y),
+        lambda y: np.ma.array(np.where(pd.isna(y), "ok", y), mask=pd.isna(y)),
     ],
 )
 def test_outcomes_as_users_keep_them(column):
@@ -381,6 +382,8 @@ def test_a_weighted_tree_takes_its_rates_from_the_reference():
         ({"leaf": [1, 9]}, r"leaf 9, which this tree lacks: its ids are \[1, 2\]"),
         ({"leaf": [1, 1]}, "period 2024 and leaf 1, counts has several rows"),
         ({"leaf": [1, None]}, "a row that the tree refuses"),
+        ({"leaf": np.ma.array([1, 2], mask=[0, 1])}, "a row that the tree refuses"),
+        ({"period": np.ma.array(np.zeros(2, "M8[ns]"), mask=[0, 1])}, "has NaN"),
         ({"n_outcomes": [10, 11]}, "more outcomes than rows"),
         ({"n_rows": [10, 10.5]}, "no count"),
         ({"total": [2, 11]}, "totals that do not fit"),

@@ -119,6 +119,7 @@ def _distinct(values: Any) -> tuple[Any, Array]:
     Reading only those is what keeps text and dates fast.
     """
     count = require_rows(values, "periods")
+    values = id_array(values) if isinstance(values, np.ma.MaskedArray) else values
     if hasattr(values, "factorize") and hasattr(values, "iloc"):  # pandas
         codes = values.factorize()[0] + 1
     elif isinstance(values, np.ndarray) and values.ndim == 1:
