@@ -231,6 +231,7 @@ def test_a_total_is_the_sum_of_the_target_or_names_its_class(classes):
 
 MONTHS = pd.period_range("2023-09", periods=N_PERIODS, freq="M")[PERIODS]
 ENDS = MONTHS.to_timestamp(how="end").normalize()
+STARTS = pd.Series(MONTHS.to_timestamp())
 
 
 @pytest.mark.parametrize(
@@ -242,6 +243,12 @@ ENDS = MONTHS.to_timestamp(how="end").normalize()
         (pd.Series(ENDS), "2024-02"),
         (ENDS.to_numpy(), pd.Timestamp("2024-02-29")),
         (list(ENDS.date), "2024-02-29"),
+        (list(ENDS.date), "2024-02"),
+        (MONTHS, pd.Timestamp("2024-02-29")),
+        (STARTS.dt.strftime("%Y-%m-%d %H:%M:%S"), "2024-02"),
+        (STARTS.dt.tz_localize("Asia/Tokyo"), "2024-02-29"),
+        (STARTS.dt.tz_localize("EST"), pd.Timestamp("2024-03-01 01:00", tz="UTC")),
+        (pl.from_pandas(STARTS.dt.tz_localize("Asia/Tokyo")), "2024-02"),
         (pl.Series(ENDS.to_numpy()).dt.date(), "2024-02-29"),
         (pl.Series(list(MONTHS.strftime("%b %Y"))), "Feb 2024"),
         (np.array(list(MONTHS.strftime("%m/%Y"))), "02/2024"),
@@ -255,6 +262,7 @@ def test_periods_as_users_keep_them(periods, last):
     monitor = monitor_segments(model, X, y, periods=periods, complete_until=last)
     assert monitor.overall["complete"].sum() == 6
     assert monitor.table["evidence"] == pytest.approx(plain.table["evidence"])
+    assert ":00" not in str(monitor)
 
 
 @pytest.mark.parametrize(
@@ -415,6 +423,10 @@ def test_bad_counts(change, message):
         ({"periods": pd.Series([1] * 5998 + [None] * 2)}, "2 of 6,000 rows"),
         ({"alpha": 1}, "alpha must be"),
         ({"complete_until": "soon"}, "no place among periods"),
+        (
+            {"periods": np.zeros(6000, "M8[D]"), "complete_until": "196901"},
+            "no place among periods such as '1970-01-01'",
+        ),
         ({"complete_until": [1]}, "must be one period"),
         ({"reference": np.zeros((3, 3))}, r"reference must be a tuple \(X, y\)"),
         ({"reference": (np.zeros((3, 2)), None)}, "reference lacks the column 'x0'"),

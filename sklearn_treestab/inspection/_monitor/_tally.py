@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, time, tzinfo
+from numbers import Number
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -26,6 +30,7 @@ from sklearn_treestab.utils._validation import require_length, require_rows
 #: of the approved rows are then taken to have at least this many: a year of months.
 USUAL_GROUP = 12
 _MAX_PERIODS = 5000
+_ISO_TIME = re.compile(r"\d{4}(-\d\d(-\d\d([ T][\d:.]+)?)?)?")
 
 
 class Sums(NamedTuple):
@@ -89,28 +94,40 @@ class Tally:
                 "complete_until must be one period, the last whose outcomes are all "
                 f"in; got {complete_until!r}."
             )
-        try:
-            labels, kind = self.periods, self.periods.dtype.kind
-            if kind == "M" and not isinstance(complete_until, (int, float, np.number)):
-                last = np.datetime64(complete_until)  # a month covers all its days
-                return int(np.sum(labels.astype(last.dtype) <= last))
-            if (text := period_text(complete_until)) in (
-                texts := list(map(period_text, labels))
-            ):
-                return texts.index(text) + 1
-            return int(read_periods([*labels, complete_until]).times[-1])
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"complete_until is {complete_until!r}, which has no place among "
-                f"periods such as {self.periods[-1]!r}. Write it as they are written."
-            ) from error
+        text, texts = period_text(complete_until), list(map(period_text, self.periods))
+        with suppress(TypeError, ValueError):
+            zone = getattr(self.periods[0], "tzinfo", None)
+            last, *times = (_as_time(x, zone) for x in (complete_until, *self.periods))
+            # A month covers all its days.
+            return sum(bool(one.astype(last.dtype) <= last) for one in times)
+        if text in texts:
+            return texts.index(text) + 1
+        with suppress(TypeError, ValueError):
+            if self.periods.dtype.kind != "M":
+                return int(read_periods([*self.periods, complete_until]).times[-1])
+        raise ValueError(
+            f"complete_until is {complete_until!r}, which has no place among periods "
+            f"such as {texts[-1]!r}. Write it as they are written."
+        )
+
+
+def _as_time(period: Any, zone: tzinfo | None) -> np.datetime64:
+    """Read a date, or its ISO 8601 text, by the clock of the periods' ``zone``."""
+    if isinstance(period, datetime) and period.tzinfo:
+        period = period.astimezone(zone or period.tzinfo).replace(tzinfo=None)
+    if isinstance(period, Number) or not _ISO_TIME.fullmatch(str(period)):
+        raise ValueError(f"{period!r} is no date.")
+    return np.datetime64(str(period))
 
 
 def period_text(period: Any) -> str:
-    """Write a period alike whatever its type."""
+    """Write a period alike whatever its type. Midnight is that of its own zone."""
+    if isinstance(period, datetime) and period.time() == time():
+        period = period.date()
     is_whole = isinstance(period, (float, np.floating)) and period.is_integer()
     is_month = isinstance(period, np.datetime64) and len(str(period)) < 10
-    return str(int(period) if is_whole else period if is_month else as_category(period))
+    shown = int(period) if is_whole else period if is_month else as_category(period)
+    return str(shown).removesuffix(" 00:00:00")
 
 
 def _distinct(values: Any) -> tuple[Any, Array]:
@@ -142,6 +159,9 @@ def check_periods(periods: Any, count: int | None = None) -> Periods:
         require_length(periods, count, "periods")
     try:
         distinct, codes = _distinct(periods)
+        series = nw.from_native(distinct, series_only=True, pass_through=True)
+        if isinstance(series, nw.Series) and getattr(series.dtype, "time_zone", None):
+            distinct = series.to_list()  # an array would be in UTC
         labels, times = read_periods(distinct)
         found = Periods(labels, times[codes])
     except ValueError:  # for a message that counts the rows
