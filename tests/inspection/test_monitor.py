@@ -208,7 +208,9 @@ def test_defaults_that_arrive_early_wait_for_their_period():
     assert monitor.overall["complete"].tolist() == [True] * 4 + [False] * 4
     assert np.isnan(monitor.overall["rate"][4:]).all()
     assert "from period 4 to 7 do not count yet" in monitor.verdict
-    assert monitor_segments(model, X, y, periods=PERIODS, complete_until=4).retrain_due
+    early = monitor_segments(model, X, y, periods=PERIODS, complete_until=4)
+    assert early.retrain_due
+    assert f"leave out {y[: 5 * SIZE].count(None)} rows without" in early.verdict
 
 
 @pytest.mark.parametrize("classes", [(-1, 1), (2, 1), (False, True), ("good", "bad")])
@@ -430,6 +432,7 @@ def test_bad_counts(change, message):
         ({"complete_until": [1]}, "must be one period"),
         ({"reference": np.zeros((3, 3))}, r"reference must be a tuple \(X, y\)"),
         ({"reference": (np.zeros((3, 2)), None)}, "reference lacks the column 'x0'"),
+        ({"reference": (np.zeros(3), np.zeros((3, 3)))}, "in that order"),
         ({"model": DecisionTreeClassifier()}, "not fitted"),
         ({"model": PCA().fit(np.eye(3))}, "a classifier or a regressor"),
     ],

@@ -78,6 +78,10 @@ def read_reference(reference: Any) -> Sample | None:
             "reference must be a tuple (X, y), which sample_weight and then groups may "
             f"follow; got {type(reference).__name__}. Pass (X, None) if y is unknown."
         )
+    if getattr(reference[1], "shape", ())[1:] > (1,):
+        raise ValueError(
+            "y of reference has several columns. Pass reference=(X, y), in that order."
+        )
     return read_sample(*reference, of=" of reference")
 
 

@@ -286,6 +286,8 @@ class Findings:
                 f" The inputs have moved ({plural(n_warnings, 'warning')}): check "
                 "where the rows come from."
             )
+        if lacking := int((self.tally.n_rows - self.tally.n_outcomes)[:done].sum()):
+            text += f" The rates leave out {plural(lacking, 'row')} without an outcome."
         if done < len(periods) and judged:
             waiting = self._when(done, len(periods) - 1)
             text += f" The outcomes {waiting} do not count yet."
