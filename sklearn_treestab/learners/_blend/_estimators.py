@@ -21,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab.learners._anchor import Anchor
 from sklearn_treestab.learners._anchored._rows import _read_numbers, check_seen
+from sklearn_treestab.learners._blend._columns import Columns
 from sklearn_treestab.learners._blend._members import (
     Blend,
     is_blend,
@@ -79,6 +80,7 @@ class AnchoredModel(Anchor):
         max_churn: float | None = None,
         churn_tolerance: float | None = None,
         max_members: int = 4,
+        new_columns: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.previous = previous
@@ -87,6 +89,7 @@ class AnchoredModel(Anchor):
         self.max_churn = max_churn
         self.churn_tolerance = churn_tolerance
         self.max_members = max_members
+        self.new_columns = new_columns
         self.n_jobs = n_jobs
 
     def fit(
@@ -104,8 +107,8 @@ class AnchoredModel(Anchor):
         Parameters
         ----------
         X : {array-like, sparse matrix, dataframe} of shape (n_rows, n_features)
-            The rows that a refit would get, best in time order. Each member takes its
-            own columns out of a dataframe.
+            The rows that a refit would get, best in time order. Out of a dataframe, it
+            gets the columns of ``previous`` in their old order, then ``new_columns``.
         y : array-like of shape (n_rows,)
             The target.
         sample_weight : array-like of shape (n_rows,), default=None
@@ -281,6 +284,11 @@ def fit_together(
     scale = Scale.of(estimator, classify)
     if versions:
         olds = [read_blend(one, first.estimator, scale, labels) for one in versions]
+        anchored = next(model for model in models if model.previous is not None)
+        if columns := Columns.of(anchored, X):
+            if columns.are_lacking:  # say so before the learner fails in its own words
+                olds[0].member_outputs(X, "previous")
+            X, params = columns.select(X), columns.select_params(params)
         sample = Sample.of(X, y, params, olds[0].classes, weights, seen, groups)
         refits = Refits(estimator, sample, first.n_jobs)
         if first.churn_tolerance is None and not classify:
@@ -293,7 +301,10 @@ def fit_together(
             model._store(blend, 1.0, blend.offset, X)
         else:
             update = Update(olds.pop(0), refits)
-            model._store(*update.result(cost, limits, model.previous), X)
+            blend, step, shift = update.result(cost, limits, model.previous)
+            if columns and step:
+                columns.check(refits.whole)
+            model._store(blend, step, shift, X)
 
 
 def _limits(model: Any) -> Limits:
@@ -368,6 +379,9 @@ class AnchoredClassifier(ClassifierMixin, AnchoredModel):
         probability has moved by more than this. None means 0.05.
     max_members : int, default=4
         The most models to keep. The one that the others replace best is dropped.
+    new_columns : list of str or int, default=None
+        Columns of ``X`` that ``previous`` ignored or never had, and that the refit may
+        use. Others stay out, unless a column list of ``estimator`` has them.
     n_jobs : int, default=None
         The number of fits to make at once.
 
@@ -388,7 +402,7 @@ class AnchoredClassifier(ClassifierMixin, AnchoredModel):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels of ``y`` and of ``previous``.
     n_features_in_ : int
-        The number of features seen in ``fit``.
+        The number of features that the refit was handed.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had column names that are all strings.
 
@@ -447,6 +461,9 @@ class AnchoredRegressor(RegressorMixin, AnchoredModel):
         this. None means 5% of the standard deviation of ``y``.
     max_members : int, default=4
         The most models to keep. The one that the others replace best is dropped.
+    new_columns : list of str or int, default=None
+        Columns of ``X`` that ``previous`` ignored or never had, and that the refit may
+        use. Others stay out, unless a column list of ``estimator`` has them.
     n_jobs : int, default=None
         The number of fits to make at once.
 
@@ -465,7 +482,7 @@ class AnchoredRegressor(RegressorMixin, AnchoredModel):
     estimator_ : estimator
         The learner, unfitted.
     n_features_in_ : int
-        The number of features seen in ``fit``.
+        The number of features that the refit was handed.
     feature_names_in_ : ndarray of shape (n_features,)
         Their names, if ``X`` had column names that are all strings.
 

@@ -25,7 +25,15 @@ from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._pipeline._trace import parts_of
 from sklearn_treestab.tree._read._wrappers import Steps, active_steps, unwrap
 from sklearn_treestab.tree._recipe import Recipe, describe, takes_frame
-from sklearn_treestab.tree._schema import ANY, NUMBER, Column, Schema, type_of
+from sklearn_treestab.tree._schema import (
+    ANY,
+    IGNORED,
+    NUMBER,
+    Column,
+    Schema,
+    spelled_as,
+    type_of,
+)
 from sklearn_treestab.utils._dataframes import as_table, default_names
 
 _STOCK_FITS = (DecisionTreeClassifier.fit, DecisionTreeRegressor.fit)
@@ -156,7 +164,20 @@ def _own_schema(core: Any) -> Schema | None:
     if is_catboost or hasattr(core, "coef_") or hasattr(core, "is_categorical_"):
         kinds = (Column("category") if at in coded else NUMBER for at in range(width))
         schema = replace(schema, columns=tuple(kinds))
+    if hasattr(type(core), "_treestab_blend"):
+        schema = _used_by(core.estimators_, schema)
     return schema if schema.names else None
+
+
+def _used_by(members: list[Any], schema: Schema) -> Schema:
+    """Mark the columns of a blend that all its members ignore."""
+    used: set[str] = set()
+    for own in map(schema_of, members):
+        if own is None or own.named != schema.named:
+            return schema
+        used.update(spelled_as((own.names[at] for at in own.usable), schema.names))
+    columns = (ANY if name in used else IGNORED for name in schema.names)
+    return replace(schema, columns=tuple(columns))
 
 
 def flat_steps(steps: Steps) -> Steps:

@@ -9,6 +9,7 @@ import pytest
 from joblib import parallel_config
 from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
     RandomForestClassifier,
@@ -105,6 +106,52 @@ def test_each_library_with_missing_values_and_a_new_category(name):
     assert roc_auc_score(y, scores[:, 1]) > 0.75
     assert pickle.dumps(live) == before
     clone(Classifier(estimator=LEARNERS[name]()))
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_other_columns_and_their_order_change_nothing(name):
+    live, (rows, y) = LEARNERS[name]().fit(*mixed(0)), mixed(1, slope=-3)
+    wide = rows.assign(paid=y, day=pd.Timestamp("2020-01-01")).iloc[:, ::-1]
+    plain, model = (Classifier(live).fit(one, y, seen=False) for one in (rows, wide))
+    assert model.step_ > 0
+    np.testing.assert_array_equal(model.predict_proba(wide), plain.predict_proba(rows))
+    model = Classifier(live, new_columns=["paid"]).fit(wide, y, seen=False)
+    assert model.score(wide, y) == 1
+
+
+def test_eval_set_gets_the_columns_of_the_refit():
+    learner = xgboost(n_estimators=50, early_stopping_rounds=2)
+    live = learner.fit(*loans(0), eval_set=[loans(3)], verbose=False)
+
+    def update(widen):
+        rows, y = loans(4, slope=-3)
+        params = {"eval_set": [(widen(rows), y)], "verbose": False}
+        return Classifier(live).fit(widen(X), Y, seen=False, **params).predict_proba(X)
+
+    wide = update(lambda rows: rows.assign(id=1).iloc[:, ::-1])
+    np.testing.assert_array_equal(wide, update(pd.DataFrame))
+
+
+def test_an_ignored_column_stays_out_of_later_versions_and_of_a_student():
+    def picking(*columns, **options):
+        step = make_column_transformer(("passthrough", list(columns)), **options)
+        return make_pipeline(step, LogisticRegression())
+
+    def update(previous, estimator=None, **options):
+        return Classifier(previous, estimator, **options).fit(wide, Y, seen=False)
+
+    wide, (old, y) = X.assign(paid=Y), loans(0)
+    live = picking(0, 1).fit(old.assign(paid=y), y)
+    for model in (update(live), update(live, LogisticRegression())):
+        assert update(model, change_cost=0).score(wide, Y) < 0.9
+        rows = wide.assign(paid=model.predict(wide), copy=model.predict(wide))
+        student = DistilledTreeClassifier(FrozenEstimator(model), max_depth=1)
+        assert "debt" in str(as_tree(student.fit(rows, Y)))
+    assert update(live, picking("debt", "paid")).score(wide, Y) == 1
+    with pytest.raises(ValueError, match=r"\['noise', 'paid'\].*new_columns"):
+        update(live, picking("debt", remainder="passthrough"))
+    with pytest.raises(ValueError, match=r"needs the columns \['age'\]"):
+        Classifier(picking("age").fit(old[["age"]], y)).fit(X[["debt"]], Y, seen=False)
 
 
 def test_xgboost_takes_a_new_category_as_missing():

@@ -1,0 +1,82 @@
+"""The columns that a refit gets: those of the previous version, in their order.
+
+Any other column of ``X`` may be an id or the outcome itself, and a learner's settings,
+such as monotone constraints, refer to columns by position.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.compose import ColumnTransformer
+
+from sklearn_treestab.tree._read._inputs import check_new_columns, listed_columns
+from sklearn_treestab.tree._read._version import schema_of
+from sklearn_treestab.tree._schema import spelled_as
+from sklearn_treestab.utils._dataframes import column_names, select_columns
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The names of the columns of ``X``, by what an update does with them."""
+
+    given: list[str]
+    #: Those that the learner is handed, in order, and those that it may use.
+    handed: list[str]
+    usable: set[str]
+
+    @classmethod
+    def of(cls, model: Any, X: Any) -> Columns | None:
+        """Choose for an anchored model. None if ``previous`` or ``X`` has no names."""
+        given = column_names(X)
+        schema = None if model.previous is None else schema_of(model.previous)
+        if not (given and schema and schema.named and schema.complete):
+            return None
+        added, learner = check_new_columns(model.new_columns, given), model.estimator_
+        old = spelled_as(schema.names, given)
+        order = [*old, *(name for name in given if name not in old)]
+        if model.estimator is None:
+            listed = listed_columns(learner, order)
+        else:
+            listed = listed_columns(learner, given, schema)
+        usable = {*(old[at] for at in schema.usable), *listed, *added}
+        handed = set(usable)
+        for step in learner.get_params().values():
+            if isinstance(step, ColumnTransformer):  # it needs those that it drops
+                keys = [key for _, part, key in step.transformers if part == "drop"]
+                handed |= {*old, *(key for key in keys if isinstance(key, str))}
+                handed.update(*(key for key in keys if isinstance(key, (list, tuple))))
+        handed &= set(given)
+        return cls(given, [name for name in order if name in handed], usable)
+
+    @property
+    def are_lacking(self) -> bool:
+        """Whether ``X`` lacks a column that the previous version may use."""
+        return not self.usable <= set(self.given)
+
+    def select(self, value: Any) -> Any:
+        """Pick the handed columns of ``X``, or of the frames like it in a list."""
+        if type(value) in (list, tuple):
+            return type(value)(map(self.select, value))
+        is_alike = set(self.handed) <= set(column_names(value) or ()) <= set(self.given)
+        return select_columns(value, self.handed) if is_alike else value
+
+    def select_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Give the rows that stop a booster early the same columns."""
+        return {
+            key: self.select(value) if "eval_" in key or "X_val" in key else value
+            for key, value in params.items()
+        }
+
+    def check(self, refit: Any) -> None:
+        """Refuse a refit that has let in a column which it was only handed to drop."""
+        if set(self.handed) <= self.usable or not (schema := schema_of(refit)):
+            return
+        used = {schema.names[at] for at in schema.usable}
+        if leaked := sorted(used & set(self.handed) - self.usable):
+            raise ValueError(
+                f"estimator uses the columns {leaked}, which previous ignored. Drop "
+                "them from X, or name them in new_columns to let them in."
+            )
