@@ -63,7 +63,7 @@ def test_a_stored_version_on_calm_rows():
     now, then = (
         roc_auc_score(y == "bad", MODEL.predict_proba(X)[:, 0]) for X, y in (CALM, OLD)
     )
-    assert "The approved rates hold" in text
+    assert "Nothing speaks against the approved rates" in text
     assert re.search(rf"AUC is {now:.3f} \[.*?\], against {then:.3f} at approval", text)
     assert f"The rows had {np.mean(CALM[1] == 'bad'):.1%} bad" in text
     assert all(one in text for one in ("Segment 2 (Prime)", "2025 Q1", tree.digest))
@@ -85,6 +85,18 @@ def test_a_segment_that_rose_and_one_that_changed_places():
     text = text_of(validation_report(MODEL, *loans(1, 6000, worst=0.0)))
     assert "rate fell" in text
     assert "2 pairs of segments changed places" in text
+
+
+def test_among_three_classes_the_page_names_the_one_that_moved():
+    X = np.repeat([[0], [1], [2]], 1000, axis=0)
+    old, new = (
+        np.repeat(list("abc") * 3, [*first, 200, 600, 200, 150, 300, 550])
+        for first in ([600, 350, 50], [550, 200, 250])
+    )
+    text = text_of(validation_report(DecisionTreeClassifier().fit(X, old), X, new))
+    assert "c rose from 5.0% to 25.0%" in text
+    assert "Most of all, c rose from 26.7% to 33.3%" in text
+    assert "Of 3 pairs of segments, 1 keep the order" in text
 
 
 def test_with_periods_the_verdict_is_the_monitors_and_early_outcomes_wait():

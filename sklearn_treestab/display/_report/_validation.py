@@ -80,7 +80,7 @@ def validation_report(
     >>> from sklearn_treestab.display import validation_report
     >>> X, y = make_classification(800, random_state=0)
     >>> tree = DecisionTreeClassifier(max_depth=2).fit(X[:400], y[:400])
-    >>> "rates hold" in validation_report(tree, X[400:], y[400:]).to_html()
+    >>> "Nothing speaks" in validation_report(tree, X[400:], y[400:]).to_html()
     True
     """
     title, live = check_title(title), read_sample(X, y, sample_weight, groups)
@@ -91,6 +91,8 @@ def validation_report(
         segments["observed"] = write_rates(found.observed)
         segments["is_moved"] = found.is_moved[:-1]
         segments["rises"] = found.observed["rate"] > found.approved["rate"]
+        if found.most_moved:
+            segments["most_moved"] = found.most_moved[:-1]
     # A page lists only so many, and those that need a look come first.
     order = np.arange(len(segments["leaf"]))
     if len(order) > 12 and "is_moved" in segments:

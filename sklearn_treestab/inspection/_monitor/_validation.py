@@ -172,9 +172,19 @@ class Validation:
             zip(("rate", "rate_low", "rate_high"), own, strict=True)
         )
         self.overall = Estimate(*ends[:, 0, baseline.shown[-1]])
-        self.expected = np.average(approved[reached], 0, rows.weights)[
-            baseline.shown[-1]
-        ]
+        expected = np.average(approved[reached], 0, rows.weights)
+        self.expected = expected[baseline.shown[-1]]
+        #: For each segment, and last for all rows, the class that moved most, with its
+        #: rate then and now. Among more than two, it need not be the one shown.
+        self.most_moved = None
+        if nodes.classes is not None and len(nodes.classes) > 2:
+            then = np.vstack([approved[nodes.leaves], expected])
+            now = seen.observed[np.append(nodes.leaves, 0)]
+            away = np.abs(np.arcsin(np.sqrt(now)) - np.arcsin(np.sqrt(then.clip(0, 1))))
+            self.most_moved = [
+                {"label": nodes.classes[k], "then": then[at, k], "now": now[at, k]}
+                for at, k in enumerate(away.argmax(axis=1))
+            ]
         self.is_moved = self._moved(run)
         self.discrimination = self._discrimination(rows, model, reference)
         #: Whether the outputs are meant as rates. If not, the approved ones serve.
@@ -270,7 +280,13 @@ class Validation:
         gap = rate[a, column] - rate[b, column]
         margin = np.hypot((rate - low)[a, column], (high - rate)[b, column])
         is_sure = gap > margin * stats.norm.isf(ALPHA / max(len(a), 1)) / 1.96
-        self.n_pairs, self.n_kept = len(a), int((gap <= 0).sum())
+
+        def count(chosen: Any) -> int:
+            """Count pairs of segments, each once whatever the number of classes."""
+            return len(set(map(frozenset, np.column_stack([a, b])[chosen].tolist())))
+
+        self.n_pairs, self.n_reversed = count(slice(None)), count(is_sure)
+        self.n_kept = self.n_pairs - count(gap > 0)
         order = np.flatnonzero(is_sure)[np.argsort(-gap[is_sure], kind="stable")]
         pair, column = np.column_stack([a, b])[order], column[order, np.newaxis]
         self.reversals = {
