@@ -272,7 +272,6 @@ REFUSALS = (
     "None from NaN",
     "An indicator of",
     "has missing dates or durations",
-    "does not record which of its columns",
 )
 
 
@@ -294,7 +293,12 @@ def check(seed, n_tables=8):
 
         @cache
         def read(position):
-            trees = as_trees(model, None if position is None else tables[position])
+            try:
+                trees = as_trees(model, None if position is None else tables[position])
+            except ValueError as error:  # its way out must work
+                if "does not record which of its columns" not in str(error):
+                    raise
+                trees = as_trees(model, tables[0])
             return [Tree.from_json(tree.to_json()) for tree in trees]
 
         last = max(expected)
