@@ -55,8 +55,8 @@ class Memory:
         #: The share of the window that is new.
         self.fresh = (count - n_seen) / self.size
         #: How nearly both trees are fitted on the same rows. A window that slides far
-        #: needs no allowance for it, so the old rows that have left count squared.
-        self.overlap = n_seen / self.size * min(n_seen / max(self.counted, 1), 1) ** 2
+        #: needs no allowance for it, so this falls fast as old rows leave.
+        self.overlap = n_seen / self.size * min(n_seen / max(self.counted, 1), 1) ** 4
         #: Whether a window of new rows is complete, and how many have come since.
         self.turned, self.waiting = divmod(waiting + count - n_seen, self.size)
         #: The share of the remembered rows that tops the batch up.
