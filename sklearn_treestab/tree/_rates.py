@@ -109,6 +109,33 @@ def with_encoded_target(
     )
 
 
+def with_rates_behind_weights(nodes: Nodes) -> Nodes:
+    """Give a tree its observed rates, where they follow from its class weights."""
+    factors, learner = nodes.learner.get("class_weight"), nodes.learner
+    if nodes.observed is not None or nodes.probabilities is None:
+        return nodes
+    is_raw = not learner.get("monotonic_cst") and "calibration" not in learner
+    if factors is None or nodes.n_rows is None or not is_raw:
+        return nodes
+    masses = nodes.probabilities * nodes.weight[:, np.newaxis]
+    if factors == "balanced":
+        # The factors are those under which each node's classes add up to its rows.
+        inverse, _, rank, _ = np.linalg.lstsq(masses, nodes.n_rows, rcond=None)
+        if rank < len(inverse) or not np.allclose(masses @ inverse, nodes.n_rows, 1e-9):
+            return nodes
+        factors = 1 / inverse
+    if min(factors) <= 0:
+        return nodes
+    rows = masses / factors
+    # Sample weights leave no record of how many rows they are worth.
+    is_counted = np.allclose(rows.sum(axis=1), nodes.n_rows, 1e-9)
+    return replace(
+        nodes,
+        observed=rows / rows.sum(axis=1, keepdims=True),
+        n_effective=nodes.n_rows if is_counted else None,
+    )
+
+
 def _class_sums(nodes: Nodes, positions: Array, target: Array, values: Array) -> Array:
     assert nodes.classes is not None
     width = len(nodes.classes)

@@ -16,6 +16,7 @@ from sklearn_treestab.tree._export._rules import split_text
 from sklearn_treestab.tree._export._wording import worded_for
 from sklearn_treestab.tree._nodes import LEAF, Annotations, Nodes
 from sklearn_treestab.tree._predict import category_codes
+from sklearn_treestab.tree._rates import with_rates_behind_weights
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._version import Versions
 from sklearn_treestab.tree._routes import NO_ROUTE, NoRouteError
@@ -76,6 +77,8 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
     """Give a version the names of X, and refuse rows that merely respell its inputs."""
     nodes = previous.nodes
     nodes = nodes.renamed(match_columns(nodes, rows), rows.named)
+    if (rated := with_rates_behind_weights(nodes)).n_effective is not None:
+        nodes = rated
     columns = list(nodes.schema.columns)
     # A tree may know its columns only by its splits.
     for feature in nodes.features_used:
@@ -228,6 +231,11 @@ def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
             f"previous predicts the classes {old[:5]}, but y holds {new[:5]}: they "
             "have none in common, so it is a tree for another task. Relabel y, or "
             "start anew with previous=None."
+        )
+    for given, own in look_alikes(new, old).items():
+        raise ValueError(
+            f"y has the class {given!r} where previous has {own!r}: they differ only "
+            "in spelling. Relabel y, or start anew with previous=None."
         )
     labels = sorted({*new, *old})
     places = {label: place for place, label in enumerate(labels)}

@@ -355,6 +355,9 @@ class ModelView:
         self, nodes: Nodes, splits_only: bool, forms: tuple[Form, ...]
     ) -> Nodes:
         if not self.parts.counts_its_rows:
+            if nodes.window is None and nodes.n_rows is not None:  # an update needs it
+                size = float(nodes.n_rows[0])
+                nodes = replace(nodes, window=(round(size), size, 0))
             nodes = replace(nodes, **_NO_COUNTS)
         if not splits_only and self.parts.target_steps:
             values = self.parts.restore_target(nodes.value.copy())

@@ -115,10 +115,12 @@ def _record(nodes: Nodes, node: int) -> dict[str, Any]:
 
 
 def _observations(nodes: Nodes, node: int) -> dict[str, Any]:
-    if nodes.observed is None or nodes.n_rows is None or nodes.n_effective is None:
+    if nodes.n_rows is None:
         return {}
     rows = float(nodes.n_rows[node])
     record: dict[str, Any] = {"rows": int(rows) if rows.is_integer() else rows}
+    if nodes.observed is None or nodes.n_effective is None:
+        return record
     if nodes.n_effective[node] != rows:
         record["effective_rows"] = float(nodes.n_effective[node])
     if not np.isnan(nodes.observed[node]).any():
@@ -202,6 +204,7 @@ def _read_outputs(readers: list[RecordReader], classes: Any) -> dict[str, Any]:
         ]
     if any_has("rows", "observed"):
         found["n_rows"] = [reader.size("rows") for reader in readers]
+    if any_has("observed"):
         pairs = list(zip(readers, found["n_rows"], strict=True))
         found["n_effective"] = [one.size("effective_rows", rows) for one, rows in pairs]
         found["observed"] = [_read_observed(one, rows, classes) for one, rows in pairs]

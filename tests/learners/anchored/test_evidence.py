@@ -6,6 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import TargetEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import AnchoredTreeClassifier as Classifier
@@ -141,3 +145,40 @@ def test_groups_whose_rows_are_unalike_hide_no_change():
     X, y = draw(4, planted=0.8)
     model = Regressor(true_tree()).fit(X, y, groups=np.arange(1000) % 20)
     assert list(changed(model).action) == ["grown"]
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        cart(max_depth=1, class_weight="balanced"),
+        cart(max_depth=1, monotonic_cst=[1, 0]),
+        DecisionTreeRegressor(max_depth=1, criterion="poisson"),
+        TransformedTargetRegressor(
+            DecisionTreeRegressor(max_depth=1), func=np.log1p, inverse_func=np.expm1
+        ),
+        make_pipeline(TargetEncoder(), cart(max_depth=1)),
+    ],
+    ids=["class weights", "constraint", "poisson", "transform", "target encoder"],
+)
+def test_a_stored_tree_without_rates_remembers_its_rows(learner):
+    old = clone(learner).fit(*loans(0, n=10_000))
+    kind = Classifier if is_classifier(old) else Regressor
+    live, stored = (
+        as_tree(kind(previous).fit(*loans(1, n=100)))._nodes
+        for previous in (old, through_json(old))
+    )
+    assert stored.window == live.window == (10_000, 10_000, 100)
+    assert_allclose(stored.weight, live.weight)
+
+
+@pytest.mark.parametrize("weights", ["balanced", {0: 1, 1: 5}], ids=str)
+def test_class_weights_do_not_hide_the_remembered_rates(weights):
+    plain, weighted = (
+        Classifier(through_json(cart(max_depth=1, class_weight=one).fit(*loans(0))))
+        for one in (None, weights)
+    )
+    expected, found = (
+        as_tree(model.fit(*loans(1, n=20)))._nodes for model in (plain, weighted)
+    )
+    assert_allclose(found.n_rows, expected.n_rows)
+    assert_allclose(found.observed, expected.observed)
