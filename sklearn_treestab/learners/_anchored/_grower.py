@@ -94,6 +94,8 @@ class Grower:
         criterion = getattr(unwrap(model, fitted=False).core, "criterion", None)
         if is_update and criterion == "poisson" and not y.any():
             y = y + 1  # the learner refuses zeros alone; any constant gives one leaf
+        #: How many rows the learner's target encoders need, if these are too few.
+        self._lacking = _rows_lacking(model, rows) if is_update else 0
         if (
             isinstance(model, CARTS)
             and getattr(model, "categorical_features", None) is None
@@ -121,7 +123,7 @@ class Grower:
         if hasattr(self._core, "class_weight"):  # a subclass's clone sets them again
             self._core.class_weight = None
         self.limits = self._read_limits()
-        if is_update and "unheld" in root.learner:
+        if is_update and "unheld" in root.learner and not self._lacking:
             self._require_stated_weights()
 
     def _require_stated_weights(self) -> None:
@@ -140,7 +142,15 @@ class Grower:
         y, steps = self.rows.y, []
         while type(model) is TransformedTargetRegressor:
             alone = clone(model).set_params(regressor=DummyRegressor())
-            steps.append(alone.fit(np.zeros((len(y), 1)), y).transformer_)
+            try:
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    steps.append(alone.fit(np.zeros((len(y), 1)), y).transformer_)
+            except ValueError as error:
+                raise ValueError(
+                    f"The learner's transform of the target cannot take y, which runs "
+                    f"from {y.min():g} to {y.max():g} ({error}). Drop the rows outside "
+                    "its range, or pass an estimator with another transform."
+                ) from error
             model, y = model.regressor, np.ravel(steps[-1].transform(y.reshape(-1, 1)))
         return model, y, tuple(steps)
 
@@ -174,7 +184,10 @@ class Grower:
         table, places = rows.table, [rows.names.index(name) for name in names]
         if names != list(rows.names):
             table = take_columns(table, places) if is_frame(table) else table[:, places]
-        if rows.weighted:
+        if self._lacking:  # copies with one target give the recipe, and a single leaf
+            copies = np.arange(max(self._lacking, len(y))) % len(y)
+            table, y = take_rows(table, copies), y[0 * copies]
+        elif rows.weighted:
             wrappers = unwrap(model, fitted=False).wrappers
             path = [one.steps[-1][0] for one in wrappers if isinstance(one, Pipeline)]
             params["__".join([*path, "sample_weight"])] = rows.weights
@@ -186,7 +199,7 @@ class Grower:
         root = versions.read(every_row=False).renamed(names, rows.named)
         self._require_columns(root.schema)
         self.live, self._table, self._target = versions.live, table, y
-        if _target_encoders(model):
+        if _target_encoders(model) and not self._lacking:
             self._encoded = ModelView(versions.parts.core).nodes(splits_only=True)
         self.parts = replace(versions.parts, core=clone(versions.parts.core))
         self._calibration = root.learner.get("calibration", self._calibration)
@@ -323,6 +336,8 @@ class Grower:
         leaf_share = limits.leaf_weight / self.weights[rows].sum()
         if leaf_share > 0.5 or leaves < 2 or not weights @ (y != y[0]):
             return None
+        if self._lacking:
+            return None
         sampled, core = len(sample) / len(rows), copy.copy(self._core)
         wanted = {
             "max_depth": limits.depth - depth,
@@ -369,6 +384,17 @@ def _target_encoders(model: Any) -> list[Any]:
     return [
         one for one in model.get_params().values() if isinstance(one, TargetEncoder)
     ]
+
+
+def _rows_lacking(model: Any, rows: Rows) -> int:
+    """Return the folds of a model's target encoders if the rows cannot fill them."""
+    folds = [getattr(one.cv, "n_splits", one.cv) for one in _target_encoders(model)]
+    most = max((one for one in folds if isinstance(one, int)), default=0)
+    count = len(rows)
+    if rows.classes is not None:  # two classes must each reach every fold
+        count = np.sort(np.bincount(rows.y, minlength=2))[-2]
+    is_one_group = rows.groups is not None and not rows.groups.any()
+    return most if count < most or is_one_group else 0
 
 
 def _fold_by_group(model: Any, groups: Array) -> None:

@@ -52,6 +52,16 @@ def plain_tree(grower: Grower) -> Nodes:
     """Return the learner's own tree, with the counts of its rows."""
     rows = grower.rows
     nodes = replace(grower.root, classes=rows.classes)
+    classes, shares = rows.classes, nodes.probabilities
+    if classes is not None and shares is not None and shares.shape[1] < len(classes):
+        present = np.unique(rows.y)  # the others are those of a template
+        nodes = replace(
+            nodes,
+            value=present[nodes.value],
+            probabilities=shares @ np.eye(len(classes))[present],
+            observed=None,
+            decision_threshold=None,
+        )
     if nodes.observed is None or rows.groups is not None:
         reached = route(nodes, rows.table)
         nodes = with_encoded_target(nodes, reached, rows.y, rows.weights, rows.groups)

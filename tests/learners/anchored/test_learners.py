@@ -15,6 +15,7 @@ from sklearn_treestab import AnchoredTreeClassifier as Classifier
 from sklearn_treestab import AnchoredTreeRegressor as Regressor
 from sklearn_treestab import as_tree
 from sklearn_treestab.learners import DistilledTreeClassifier
+from sklearn_treestab.learners._anchored import plain_learner
 from tests.learners.anchored.data import (
     changed,
     draw,
@@ -203,3 +204,38 @@ def test_a_full_tree_of_a_rare_class_follows_a_new_risk():
         )
         gaps.append(ours - refit)
     assert np.mean(gaps) > -0.015
+
+
+@pytest.mark.parametrize("labels", [[1], [0, 0, 0, 1], [0] * 20 + [1] * 2], ids=len)
+def test_a_target_encoder_takes_a_batch_too_small_for_its_folds(labels):
+    old = through_json(encoded(max_depth=2).fit(*with_agents(0, 20, 0.5)))
+    X = with_agents(1, 20)[0][: len(labels)]
+    model = Classifier(old).fit(X, labels)
+    assert splits(model) == splits(old)
+    assert abs(model.predict_proba(X) - old.predict_proba(X)).max() < 0.05
+    whole = Classifier(old).fit(*with_agents(1, 20))
+    assert through_json(model)._nodes.recipe == through_json(whole)._nodes.recipe
+
+
+def test_a_respelled_class_is_refused():
+    X, y = loans(0, n=200)
+    old = DecisionTreeClassifier(max_depth=1).fit(X, np.where(y, "bad", "good"))
+    with pytest.raises(ValueError, match="class 'Bad' where previous has 'bad'"):
+        Classifier(old).fit(X, np.where(y, "Bad", "good"))
+
+
+def test_a_target_outside_its_transforms_range_is_named():
+    X, y = draw(0, n=100)
+    old = TransformedTargetRegressor(
+        DecisionTreeRegressor(max_depth=1), func=np.log, inverse_func=np.exp
+    ).fit(X, np.exp(y))
+    with pytest.raises(ValueError, match="cannot take y, which runs from 0 to 99"):
+        Regressor(old).fit(X, np.arange(100))
+
+
+def test_a_plain_refit_keeps_its_labels_where_a_class_is_absent():
+    X = np.arange(30).reshape(-1, 1)
+    y = np.repeat(["a", "b", "c"], 10)
+    model = plain_learner(DecisionTreeClassifier().fit(X, y)).fit(X[10:], y[10:])
+    assert model.predict(X[10:]).tolist() == y[10:].tolist()
+    assert_allclose(model.predict_proba(X[-1:]), [[0, 0, 1]])
