@@ -4,12 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
+from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_treestab import Tree
+from sklearn_treestab import AnchoredTreeRegressor, Tree, as_tree
 from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection._change._performance import Performance, nodes_of
 from sklearn_treestab.inspection._change._predictions import Predictions
@@ -145,3 +149,33 @@ def test_splits_in_another_order_change_no_rule():
     text = opening(grid("u", "v"), grid("v", "u"), [[0, 0], [0, 1], [1, 0], [1, 1]])
     assert "0% change rule and 50% get another label" in text
     assert "given, 0% change" in text
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        DecisionTreeRegressor(max_depth=1, criterion="absolute_error"),
+        TransformedTargetRegressor(
+            DecisionTreeRegressor(max_depth=1), func=np.log, inverse_func=np.exp
+        ),
+    ],
+    ids=["median", "logarithm"],
+)
+def test_typical_values_are_judged_by_absolute_error(learner):
+    X = np.repeat([[0], [1]], 1000, axis=0)
+    y = np.exp(X[:, 0] + np.tile(stats.norm.ppf(np.arange(1, 1001) / 1001), 2))
+    # The old tree is too high by half, which brings it near the mean.
+    old = Tree.from_json(as_tree(clone(learner).fit(X, 1.5 * y)).to_json())
+    for new in (clone(learner).fit(X, y), AnchoredTreeRegressor(old).fit(X, y)):
+        loss = Performance(Predictions(old, new, X, y)).loss
+        assert loss.new == pytest.approx(abs(new.predict(X) - y).mean())
+        text = opening(old, new, X, y)
+        assert "its predictions are closer to the outcomes" in text
+        assert "mean absolute error" in text
+        assert "expects" not in text
+
+
+def test_a_small_batch_is_not_taken_for_all_training_rows():
+    old = DecisionTreeRegressor(max_depth=1, criterion="poisson").fit(GROUPS, TARGET)
+    new = AnchoredTreeRegressor(old).fit([[0], [9]], [0, 0])
+    assert "training rows" not in opening(old, new, GROUPS, TARGET)

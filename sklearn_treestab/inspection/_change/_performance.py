@@ -7,6 +7,7 @@ the ranking, its influence, as in DeLong's test), and its interval comes from th
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,8 +26,10 @@ from sklearn_treestab.inspection._change._predictions import (
     Side,
 )
 from sklearn_treestab.tree._nodes import Nodes
+from sklearn_treestab.tree._rates import with_rates_behind_weights
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._model import ModelView
+from sklearn_treestab.tree._recipe import describe
 from sklearn_treestab.utils import Array
 
 BETTER, WORSE, SMALL, NOISE = "better", "worse", "too small to matter", "within noise"
@@ -36,6 +39,9 @@ _LEAST_GINI, _LEAST_LOSS = 0.01, 0.01
 #: What scikit-learn, LightGBM, XGBoost and CatBoost call their class weights.
 _CLASS_WEIGHTS = {"class_weight", "class_weights", "auto_class_weights"}
 _CLASS_WEIGHTS |= {"scale_pos_weight", "is_unbalance"}
+#: Their names for absolute error, and the described transforms that bend a target.
+_ABSOLUTE = {"absolute_error", "l1", "mae", "regression_l1", "reg:absoluteerror"}
+_BENT = re.compile(r"'(log\w*|sqrt|cbrt|arcsinh|(Power|Quantile)Transformer)'")
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,11 @@ class Performance:
         #: What the loss is of: "outputs", or where class weights distort those, the
         #: rates that the "leaves" record, or else those that the "rows" given show.
         self.basis = "outputs"
+        #: Whether each version aims at the mean. Squared error would favour the higher
+        #: of two that aim at a skewed target's median.
+        self.of_means = [
+            both.classes is not None or predicts_means(view) for view in both.views
+        ]
         losses = self._losses()
         self.saved = losses[0] - losses[1]
         old, new = (float(both.mean(loss)) for loss in losses)
@@ -83,6 +94,8 @@ class Performance:
             level = 1 - both.mean(self.columns).max()
         # Under a rare outcome nearly all loss is noise, and a share of it is too much.
         least = min(_LEAST_LOSS * old, (NOTABLE_SHARE * level) ** 2)
+        if not any(self.of_means):
+            name, least = "mean absolute error", _LEAST_LOSS * old
         self.loss = Difference(name, old, new, *self.gains(self.saved)[:, 0], least)
         self.ranking = self._ranking() if both.has_outputs else None
 
@@ -110,6 +123,8 @@ class Performance:
             labels = both.classes[self.target]
             return [1.0 * (side.predictions != labels) for side in both.sides]
         outputs: list[Any] = [side.outputs for side in both.sides]
+        if not any(self.of_means):
+            return [abs(one[:, 0] - self.target) for one in outputs]
         for place, view in enumerate(both.views):
             if both.classes is not None and has_class_weights(view):
                 self.basis, outputs[place] = "leaves", self._recorded_rates(view)
@@ -227,25 +242,24 @@ def nodes_of(view: ModelView) -> Nodes | None:
         nodes = view.nodes(every_row=True) if view.traits().kind == "tree" else None
     except UnreadableTreeError:
         return None
-    if nodes is None or nodes.observed is not None or nodes.probabilities is None:
-        return nodes
-    factors = nodes.learner.get("class_weight")
-    is_raw = (
-        not nodes.learner.get("monotonic_cst") and "calibration" not in nodes.learner
-    )
-    if factors is None or nodes.n_rows is None or not is_raw:
-        return nodes
-    masses = nodes.probabilities * nodes.weight[:, np.newaxis]
-    if factors == "balanced":
-        # The factors are those under which each node's classes add up to its rows.
-        inverse, _, rank, _ = np.linalg.lstsq(masses, nodes.n_rows, rcond=None)
-        if rank < len(inverse) or not np.allclose(masses @ inverse, nodes.n_rows, 1e-9):
-            return nodes
-        factors = 1 / inverse
-    if min(factors) <= 0:
-        return nodes
-    rows = masses / factors
-    return replace(nodes, observed=rows / rows.sum(axis=1, keepdims=True))
+    if nodes is None:
+        return None
+    # Small updates of a tree without rates record only their own few rows.
+    rows, window = nodes.n_rows, nodes.window
+    if window and rows is not None and rows[0] < window[1] / 2:
+        nodes = replace(nodes, observed=None, n_effective=None, variance=None)
+    return with_rates_behind_weights(nodes)
+
+
+def predicts_means(view: ModelView) -> bool:
+    """Say whether a regressor aims at the mean, and not at a typical value."""
+    core, nodes = view.parts.core, nodes_of(view)
+    settings = core.get_params() if hasattr(core, "get_params") else {}
+    steps = [describe(step, "", {}) for step in view.parts.target_steps]
+    if nodes is not None:
+        settings, steps = nodes.learner, steps or list(nodes.recipe.target)
+    losses = {str(settings.get(key)) for key in ("criterion", "loss", "objective")}
+    return losses.isdisjoint(_ABSOLUTE) and not _BENT.search(str(steps))
 
 
 def has_class_weights(view: ModelView) -> bool:
