@@ -25,6 +25,7 @@ import sklearn_treestab as ts
 from sklearn_treestab import display, inspection, learners, metrics, model_selection
 from sklearn_treestab.learners._distilled._forest import ForestColumns
 from sklearn_treestab.model_selection._scorer import StabilityScorer, TradeoffScorer
+from sklearn_treestab.model_selection._split import Folds
 from sklearn_treestab.tree._nodes import Annotations
 from sklearn_treestab.tree._recipe import Recipe
 from sklearn_treestab.tree._routes import Form, Route, Routes
@@ -37,7 +38,7 @@ PACKAGES = [
     *(".model_selection", ".inspection", ".display"),
 ]
 #: The private classes that fitted objects hold.
-PRIVATE = {StabilityScorer, TradeoffScorer, ForestColumns}
+PRIVATE = {StabilityScorer, TradeoffScorer, ForestColumns, Folds}
 PRIVATE |= {Annotations, Recipe, Form, Route, Routes, Column, Schema}
 
 _rng = np.random.RandomState(0)

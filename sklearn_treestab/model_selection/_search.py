@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, ParameterGrid
 from sklearn.utils.metadata_routing import get_routing_for_object
 
@@ -22,6 +23,7 @@ from sklearn_treestab.model_selection._scorer import (
     make_stability_scorer,
 )
 from sklearn_treestab.model_selection._selection import MostStableWithin
+from sklearn_treestab.model_selection._split import Folds
 from sklearn_treestab.tree._read._model import traits_of
 from sklearn_treestab.utils._estimators import clonable, routing_enabled, score_name
 from sklearn_treestab.utils._validation import check_count, fixed_seed
@@ -68,7 +70,7 @@ def make_stability_search(
         The number of bootstrap fits that are compared, for each candidate and fold.
     cv : int, splitter or iterable of splits, default=None
         As in ``GridSearchCV``. With groups, enable metadata routing, so that the
-        replicas draw whole groups.
+        replicas, and a number of folds, keep them whole.
     random_state : int, RandomState or None, default=0
         Seeds the bootstraps, which are the same for every candidate.
     n_jobs : int, default=None
@@ -118,6 +120,10 @@ def make_stability_search(
     stability = make_stability_scorer(measure, measure_params=measure_params)
     if routing_enabled():
         stability.set_score_request(sample_weight=True)
+        # The replicas take groups, so nothing would say that plain folds ignore them.
+        if cv is None or isinstance(cv, Integral):
+            n_folds = check_count(5 if cv is None else cv, "cv", 2)
+            cv = Folds(n_folds, classifier=is_classifier(estimator))
     elif get_routing_for_object(cv).consumes("split", ["groups"]):
         warnings.warn(
             "cv splits by groups, but only metadata routing hands the groups to the "

@@ -7,7 +7,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection import (
+    BaseCrossValidator,
+    GroupKFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 from sklearn.utils import check_random_state
 
 from sklearn_treestab.metrics._contingency import majority
@@ -182,6 +188,26 @@ class RepeatedHalves(_UnitSplitter):
             parts[order] = np.resize(_DEAL, len(order))
             for half in (parts[units] == 0, parts[units] == 1):
                 yield np.flatnonzero(half), np.flatnonzero(~half)
+
+
+class Folds(_UnitSplitter):
+    """The default folds of a search, or folds of whole groups where there are any."""
+
+    def __init__(self, n_splits: int, *, classifier: bool) -> None:
+        self.n_splits = n_splits
+        self.classifier = classifier
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(
+        self, X: Any, y: Any = None, groups: Any = None
+    ) -> Iterator[tuple[Array, Array]]:
+        folds = check_cv(self.n_splits, y, classifier=self.classifier)
+        if groups is not None:
+            stratify = isinstance(folds, StratifiedKFold)
+            folds = (StratifiedGroupKFold if stratify else GroupKFold)(self.n_splits)
+        return folds.split(X, y, groups)
 
 
 def split_counted(

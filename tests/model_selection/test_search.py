@@ -123,6 +123,21 @@ def test_routing_gives_clones_and_replicas_whole_groups(bare, fits):
     assert all((one == one[groups]).all() for one in times)
 
 
+@pytest.mark.parametrize("cv", [None, 2])
+def test_default_folds_do_not_reward_learning_groups_by_heart(cv):
+    groups = np.arange(400) % 100
+    rows, y = ROWS[groups], NOISE[groups] > 0.5
+    stock = cross_val_score(tree(), rows, y, cv=cv)
+    assert stock.mean() > 0.99
+    with config_context(enable_metadata_routing=True):
+        search = make_stability_search(tree(), {}, cv=cv, n_replicas=2)
+        search.set_params(refit=False)
+        plain = search.fit(rows, y).cv_results_["mean_test_accuracy"]
+        grouped = search.fit(rows, y, groups=groups).cv_results_["mean_test_accuracy"]
+    assert plain == pytest.approx([stock.mean()])
+    assert grouped[0] < 0.7
+
+
 def test_routed_weights_reach_the_stability_scorer():
     weights, (train, test) = np.arange(150) % 4, (np.arange(150)[k::2] for k in (0, 1))
     with config_context(enable_metadata_routing=True):
