@@ -21,6 +21,7 @@ from sklearn_treestab.model_selection._summary import (
     describe_scaling,
     design_caveats,
     learner_caveats,
+    possible_interval,
 )
 from sklearn_treestab.tree._read._model import traits_of
 from sklearn_treestab.utils import Array
@@ -466,6 +467,9 @@ def mean_and_score(evaluation: StabilityCV) -> dict[str, float]:
         column: float(evaluation.summary_[column][0])
         for column in ("mean", "se", "ci_low", "ci_high")
     }
+    row["ci_low"], row["ci_high"] = possible_interval(
+        evaluation.summary_["measure"][0], row["ci_low"], row["ci_high"]
+    )
     if "test_score" in evaluation.cv_results_:
         row["score"] = float(np.mean(evaluation.cv_results_["test_score"]))
     return row

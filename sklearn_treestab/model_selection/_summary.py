@@ -157,8 +157,10 @@ def describe_design(run: Run) -> str:
     if data.n_repeats > 1:
         each = len(run.models) // data.n_repeats
         splits = f"{data.n_repeats} repetitions of {each} splits"
-    rows = f"{n_rows(data.X_eval):,}"
-    where = f"{rows} fresh rows" if data.fresh else f"all {rows} rows"
+    count, weights = n_rows(data.X_eval), data.weights_eval
+    used = count if weights is None else int(np.count_nonzero(weights))
+    where = f"{used:,} fresh rows" if data.fresh else f"all {used:,} rows"
+    where += " of positive weight" * (used < count)
     if run.n_unseen and not data.fresh:
         unseen = f"the {run.n_unseen:,.0f} rows that neither of a pair was fitted on"
         only = all(measure.needs_unseen for measure in run.measures)

@@ -227,3 +227,11 @@ def test_one_label_is_no_evidence_under_region_measures_of_labels(measure):
     learners = {"one label": tree(max_depth=1, min_samples_leaf=40), "deep": tree()}
     result = compare_stability(learners, X, rare, measure=measure, n_repeats=3)
     assert (result.best, result.no_evidence) == ("deep", ("one label",))
+
+
+def test_an_interval_stays_within_what_the_measure_can_be():
+    learners = {"small": tree(max_depth=2), "large": tree()}
+    result = compare_stability(learners, X, Y, measure="agreement", n_repeats=3)
+    raw = [one.summary_["ci_high"][0] for one in result.evaluations.values()]
+    assert max(raw) > 1
+    assert list(result.table["ci_high"]) == [min(one, 1) for one in raw]

@@ -160,3 +160,9 @@ def test_progress(capsys):
     assert capsys.readouterr() == ("", "")
     cross_validate_stability(tree(), X, Y, verbose=1, n_jobs=2)
     assert "6 out of   6" in capsys.readouterr().err
+
+
+def test_the_summary_counts_no_row_of_weight_zero():
+    weights = np.arange(len(Y)) % 3
+    evaluation = StabilityCV(tree(), n_repeats=2).fit(X, Y, sample_weight=weights)
+    assert "all 100 rows of positive weight" in " ".join(evaluation.summary().split())
