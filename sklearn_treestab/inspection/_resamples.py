@@ -69,8 +69,9 @@ class Resamples:
         if self.traits.kind != "tree":
             raise NotInspectableError(
                 f"The estimator of evaluation is {self.traits.name}, which is not a "
-                "single tree, so it has no splits or rules of its own. Evaluate a "
-                "decision tree, or pass a fitted ensemble to representative_tree."
+                "single tree, so it has no splits or rules of its own. Check its "
+                "drivers with importance_stability, or evaluate a tree that imitates "
+                "it: learners.DistilledTreeClassifier(model) or DistilledTreeRegressor."
             )
 
     def require_predictions(self) -> None:

@@ -6,9 +6,10 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import FitFailedWarning, NotFittedError
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
-from sklearn_treestab import StabilityCV
+from sklearn_treestab import StabilityCV, as_tree
 from sklearn_treestab.inspection import (
     cluster_trees,
     feature_usage,
@@ -17,6 +18,7 @@ from sklearn_treestab.inspection import (
     rule_stability,
     split_stability,
 )
+from sklearn_treestab.learners import DistilledTreeClassifier
 from tests.inspection.common import Fragile, evaluate, planted, tree
 
 OF_TREES = [split_stability, feature_usage, rule_stability]
@@ -34,6 +36,23 @@ def test_needs_a_fitted_evaluation(function):
         function(tree())
     with pytest.raises(NotFittedError, match="evaluation is not fitted"):
         function(StabilityCV(tree()))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [RandomForestClassifier(2), GaussianNB(), make_pipeline(PCA(2), tree())],
+    ids=["forest", "no trees", "rotated"],
+)
+def test_a_model_without_rules_is_shown_a_way_to_them(model):
+    X, y = planted(0, 60)
+    for refused in (
+        lambda: split_stability(evaluate(model, X, y, cv=2, measures="agreement")),
+        lambda: as_tree(model.fit(X, y)),
+    ):
+        with pytest.raises((ValueError, TypeError), match="DistilledTreeClassifier"):
+            refused()
+    distilled = DistilledTreeClassifier(model, max_depth=2, random_state=0)
+    assert len(split_stability(evaluate(distilled, X, y, cv=2))["test"])
 
 
 def test_refusals():

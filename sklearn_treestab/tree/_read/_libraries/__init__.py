@@ -49,7 +49,8 @@ def require_reader(core: Any, name: str = "model") -> Reader:
     if reader is None:
         raise TypeError(
             f"{name} is or ends in {type(core).__name__}, which has no trees that "
-            "can be read. Use a decision tree or an ensemble of them, or compare "
-            "predictions instead, with a measure such as 'agreement'."
+            "can be read. For rules, distil it with learners.DistilledTreeClassifier "
+            "or DistilledTreeRegressor. As it is, it works in StabilityCV, "
+            "change_report, and AnchoredClassifier or AnchoredRegressor."
         )
     return reader

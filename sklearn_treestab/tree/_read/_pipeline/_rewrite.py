@@ -152,8 +152,9 @@ def untraceable(name: str, step: Any, cause: str = "") -> UnreadableTreeError:
     return UnreadableTreeError(
         f"The tree's splits cannot be traced back to the input columns through "
         f"{step_name(name, step)}: {cause}. Region and prediction measures "
-        "and leaf_ids still work, and as_tree(pipeline[-1]) gives the tree in that "
-        "step's outputs."
+        "and leaf_ids still work. as_tree(pipeline[-1]), or as_trees for an ensemble, "
+        "gives rules in that step's outputs. For rules in your own columns, distil "
+        "the pipeline with learners.DistilledTreeClassifier or DistilledTreeRegressor."
     )
 
 
