@@ -12,7 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 from sklearn_treestab import StabilityCV, Tree, as_tree
-from sklearn_treestab.inspection import split_stability
+from sklearn_treestab.inspection import prune_to_significant, split_stability
+from sklearn_treestab.tree._export._rate_text import write_rates
 from tests.trees import cut, leaf
 
 COUNTS = np.arange(140) % 7
@@ -79,6 +80,26 @@ def test_a_twin_is_named():
     assert str(Tree.from_json(tree.to_json())) == str(tree)
     evaluation = StabilityCV(cart(max_depth=1), n_repeats=2).fit(X, COUNTS > 2)
     assert split_stability(evaluation)["twins"].tolist() == [[other]]
+
+
+def test_a_twin_is_named_once_and_outlives_pruning():
+    X = pd.DataFrame({"count": COUNTS, "side": np.arange(140) % 2, "noise": 0})
+    y = 10 * X["side"] + (COUNTS > 2)
+    model = cart().fit(X, y)
+    X["noise"] = -COUNTS
+    for tree in (as_tree(model, X), prune_to_significant(model, X, y)):
+        assert tree.n_leaves == 4
+        assert str(tree).count("exact twin in noise") == 1
+
+
+def test_an_interval_has_no_digits_that_its_width_drowns():
+    table = {"rate_of": ["bad"] * 3, "rate": [0.1, 0.9, 0.0002]}
+    table |= {"rate_low": [8e-7, 0.6, 0.0001], "rate_high": [0.4, 0.99999, 0.0004]}
+    assert write_rates(table) == [
+        "10.0% bad [0%, 40.0%]",
+        "90.0% bad [60.0%, 100%]",
+        "0.020% bad [0.010%, 0.040%]",
+    ]
 
 
 @given(st.integers(0, 2**32))

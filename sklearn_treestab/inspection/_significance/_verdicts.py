@@ -21,6 +21,7 @@ from sklearn_treestab.inspection._significance._permutation import (
 )
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._export._rules import split_text
+from sklearn_treestab.tree._export._twins import find_twins
 from sklearn_treestab.tree._export._wording import checked_on, worded_for
 from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._rates import encode_target, with_encoded_target
@@ -28,6 +29,7 @@ from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._version import schema_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._compiled import warn_if_uncompiled
+from sklearn_treestab.utils._dataframes import as_table
 from sklearn_treestab.utils._labels import check_ids, encode
 from sklearn_treestab.utils._text import objects
 from sklearn_treestab.utils._validation import (
@@ -187,7 +189,8 @@ def prune_to_significant(
     trial = Trial(model, X, y, alpha, sample_weight, groups, random_state)
     keeps_its_rates = trial.nodes.observed is not None and groups is None
     nodes = checked_on(trial.nodes if keeps_its_rates else trial.seen, trial.rows)
-    real = np.zeros(len(nodes), dtype=np.intp)
+    twins = find_twins(nodes, as_table(trial.rows), trial.reached)
+    nodes, real = replace(nodes, twins=twins), np.zeros(len(nodes), dtype=np.intp)
     real[nodes.splits] = trial.table()["real"]
     return Tree(nodes.pruned(nodes.subtree_sums(real) == 0))
 
@@ -225,7 +228,8 @@ class Trial:
         self.nodes = nodes = view.nodes(every_row=True)
         self.target = encode_target(nodes, y)[used]
         self.weights = weights[used]
-        self.leaves = nodes.positions(view.leaves())[used]
+        self.reached = nodes.positions(view.leaves())
+        self.leaves = self.reached[used]
         #: The tree with what these rows show in it.
         self.seen = with_encoded_target(
             nodes, self.leaves, self.target, self.weights, self.groups

@@ -90,7 +90,10 @@ def write_rates(table: Mapping[str, Any]) -> list[str]:
             texts.append(f"mean {mean} [{', '.join(limits)}]")
         else:
             label = class_text(table["rate_of"][place])
-            limits = [share_text(low), share_text(high)]
+            # An end that is next to 0 or 1 has no digit that matters.
+            near = (high - low) / 1000
+            limits = [share_text(low * (low > near)), share_text(high)]
+            limits[1] = "100%" if 1 - high < near else limits[1]
             limits = ["too few rows"] if high - low > _NO_KNOWLEDGE else limits
             texts.append(f"{share_text(rate)} {label} [{', '.join(limits)}]")
     return texts

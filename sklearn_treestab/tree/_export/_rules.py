@@ -233,7 +233,8 @@ def outline(nodes: Nodes) -> str:
         + ending(node)
         for node in range(1, len(nodes))
     ]
-    return "\n".join([*lines, *(twin_text(nodes, split) for split in nodes.twins)])
+    twins = dict.fromkeys(twin_text(nodes, split) for split in nodes.twins)
+    return "\n".join([*lines, *twins])
 
 
 def twin_text(nodes: Nodes, split: int) -> str:
