@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 from sklearn import ensemble
@@ -15,7 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
-from sklearn_treestab.utils._estimators import routing_enabled
+from sklearn_treestab.utils._estimators import clonable, routing_enabled
 
 #: These take weights among their other fit parameters.
 _COMMITTEES = (
@@ -31,6 +32,11 @@ _LIGHTGBM_STOPPING = (
     *("early_stopping", "early_stopping_round", "early_stopping_rounds"),
     "n_iter_no_change",
 )
+#: CatBoost's names for its rounds, and its settings that need validation rows.
+_CATBOOST_ROUNDS = (
+    *("iterations", "n_estimators", "num_boost_round", "num_trees", "use_best_model"),
+    *("early_stopping_rounds", "od_pval", "od_type", "od_wait"),
+)
 
 
 def _stops_early(callback: Any) -> bool:
@@ -42,6 +48,14 @@ def _at_best_round(model: Any) -> Any:
 
     Its clones have no validation rows to stop by.
     """
+    if is_from(model, "catboost", "CatBoost"):
+        if not model.is_fitted() or model.get_best_iteration() is None:
+            return model
+        given = clonable(model).get_params()
+        given = {k: v for k, v in given.items() if k not in _CATBOOST_ROUNDS}
+        # Its default learning rate depends on the number of rounds.
+        rate = {} if "eta" in given else {"learning_rate": model.learning_rate_}
+        return type(model)(**rate | given, n_estimators=model.tree_count_)
     if is_from(model, "xgboost", "XGBModel") and hasattr(model, "best_iteration"):
         rounds = model.best_iteration + 1
         kept = [one for one in model.callbacks or () if not _stops_early(one)]
@@ -54,6 +68,51 @@ def _at_best_round(model: Any) -> Any:
     else:
         return model
     return clone(model).set_params(n_estimators=rounds, **settings)
+
+
+def booster_as_fitted(model: Any, stops_early: bool = False) -> Any:
+    """Return a booster whose clones know the categorical columns given to its ``fit``.
+
+    Unless there are rows by which it ``stops_early``, they keep its rounds too.
+    """
+    learner = model if stops_early else _at_best_round(model)
+    if is_from(model, "catboost", "CatBoost"):
+        given = clonable(learner).get_params()
+        if "cat_features" not in given and (places := model.get_cat_feature_indices()):
+            names = tuple(model.feature_names_[at] for at in places)
+            is_named = names != tuple(map(str, places))
+            return type(model)(
+                **given, cat_features=names if is_named else tuple(places)
+            )
+    elif is_from(model, "lightgbm", "LGBMModel"):
+        dump = model.booster_.dump_model(1)
+        known = {name for name, one in dump["feature_infos"].items() if one["values"]}
+        places = [at for at, name in enumerate(dump["feature_names"]) if name in known]
+        is_set = any(key.startswith(("cat_f", "categ")) for key in model.get_params())
+        if not is_set and len(places) > len(dump["pandas_categorical"] or ()):
+            return clone(learner).set_params(categorical_column=places)
+    return learner
+
+
+def settle_categories(
+    learner: Any, params: Mapping[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Let fit parameters overrule the categorical columns of an unfitted booster.
+
+    CatBoost refuses to be told twice, and LightGBM ignores its own setting where a
+    dataframe has categories.
+    """
+    parts, params = unwrap(learner, fitted=False), dict(params)
+    core, keys = parts.core, {key.split("__")[-1] for key in params}
+    if is_from(core, "catboost", "CatBoost") and "cat_features" in keys:
+        others = {k: v for k, v in core.get_params().items() if k != "cat_features"}
+        learner = clonable(deepcopy(learner, {id(core): type(core)(**others)}))
+    elif is_from(core, "lightgbm", "LGBMModel") and not routing_enabled():
+        places = core.get_params().get("categorical_column")
+        if isinstance(places, list):
+            path = [w.steps[-1][0] for w in parts.wrappers if isinstance(w, Pipeline)]
+            params.setdefault("__".join([*path, "categorical_feature"]), places)
+    return learner, params
 
 
 def without_early_stopping(
@@ -73,7 +132,9 @@ def without_early_stopping(
     ):
         with suppress(NotFittedError):
             if (core := _at_best_round(parts.core)) is not parts.core:
-                return rebuild(estimator, lambda _: core), core.n_estimators
+                return rebuild(estimator, lambda _: core), core.get_params()[
+                    "n_estimators"
+                ]
     return estimator, None
 
 

@@ -20,8 +20,12 @@ from sklearn_treestab.learners import (
     AnchoredTreeRegressor,
 )
 from sklearn_treestab.learners._anchored import fit_path, plain_learner
-from sklearn_treestab.learners._blend import fit_together
-from sklearn_treestab.learners._refitting import fit_weights, weight_keyword
+from sklearn_treestab.learners._blend import Columns, fit_together
+from sklearn_treestab.learners._refitting import (
+    fit_weights,
+    weight_keyword,
+    without_early_stopping,
+)
 from sklearn_treestab.metrics._decisions import VALUE_TOLERANCE, Decision
 from sklearn_treestab.metrics._outputs import ModelSet, read_outputs
 from sklearn_treestab.metrics._registry import get_measure
@@ -159,11 +163,17 @@ def backtest_retraining(
     """
     window, gap = check_limit(window, "window", 1), check_count(gap, "gap", 0)
     decision = Decision(threshold, top_share, pos_label)
-    policies = _policies(estimator, _check_costs(change_costs), n_jobs)
+    if not isinstance(params := params or {}, Mapping):
+        raise ParameterError.of("params", "a dict or None", params)
+    policies = _policies(estimator, _check_costs(change_costs), params, n_jobs)
     check_one_scoring(scoring)
     # A search or a Poisson model would score otherwise than its update does.
     scoring = default_scoring(estimator) if scoring is None else scoring
-    history = _History.of(policies.plain, X, y, periods, groups, params or {}, gap)
+    if isinstance(estimator, _BLENDS):
+        live = estimator if estimator.__sklearn_is_fitted__() else estimator.previous
+        if columns := Columns.of(estimator, live, X):
+            X, params = columns.select(X), columns.select_params(params)
+    history = _History.of(policies.plain, X, y, periods, groups, params, gap)
 
     rows = []
     models = policies.start(history)
@@ -185,7 +195,7 @@ def default_scoring(estimator: Any) -> str:
 
 
 def _policies(
-    estimator: Any, costs: dict[str, float], n_jobs: int | None
+    estimator: Any, costs: dict[str, float], params: Any, n_jobs: int | None
 ) -> _TreePolicies | _BlendPolicies:
     if isinstance(estimator, _TREES):
         anchored = clone(estimator).set_params(previous=None, locked=None)
@@ -203,9 +213,12 @@ def _policies(
         if traits_of(estimator, fitted=False, name="estimator").kind == "tree":
             # Later periods may have categories that a fit did not see.
             return _TreePolicies(tolerant_clone(plain), _TREES[side](), costs, n_jobs)
-        anchored = _BLENDS[side]()
+        plain, anchored = without_early_stopping(plain, params)[0], _BLENDS[side]()
     anchored.set_params(
-        previous=None, estimator=plain, n_jobs=n_jobs or anchored.n_jobs
+        previous=None,
+        estimator=plain,
+        new_columns=None,
+        n_jobs=n_jobs or anchored.n_jobs,
     )
     return _BlendPolicies(plain, anchored, costs)
 
@@ -329,8 +342,6 @@ class _History:
         count = require_rows(X)
         require_length(y, count, "y")
         check_ids(y, "y")
-        if not isinstance(params, Mapping):
-            raise ParameterError.of("params", "a dict or None", params)
         if "seen" in params:
             raise ValueError("params has seen, which periods already tell. Drop it.")
         given, params = fit_weights(learner, params), dict(params)

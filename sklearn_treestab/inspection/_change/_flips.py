@@ -14,7 +14,7 @@ from sklearn_treestab.learners._anchored import plain_learner
 from sklearn_treestab.learners._blend._members import is_blend
 from sklearn_treestab.learners._blend._previous import learner_of as learner_of_blend
 from sklearn_treestab.learners._refitting import (
-    _at_best_round,
+    booster_as_fitted,
     weight_keyword,
 )
 from sklearn_treestab.model_selection._refit import (
@@ -142,7 +142,7 @@ def _without_a_past(core: Any) -> Any:
         return learner_of_blend(core, stops_early=False)
     if hasattr(core, "previous"):
         return plain_learner(core)
-    return clonable(_at_best_round(core))
+    return clonable(booster_as_fitted(core))
 
 
 def chance_flips(

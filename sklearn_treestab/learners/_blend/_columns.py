@@ -28,13 +28,13 @@ class Columns:
     usable: set[str]
 
     @classmethod
-    def of(cls, model: Any, X: Any) -> Columns | None:
+    def of(cls, model: Any, previous: Any, X: Any) -> Columns | None:
         """Choose for an anchored model. None if ``previous`` or ``X`` has no names."""
         given = column_names(X)
-        schema = None if model.previous is None else schema_of(model.previous)
+        schema = None if previous is None else schema_of(previous)
         if not (given and schema and schema.named and schema.complete):
             return None
-        added, learner = check_new_columns(model.new_columns, given), model.estimator_
+        added, learner = check_new_columns(model.new_columns, given), model._learner()
         old = spelled_as(schema.names, given)
         order = [*old, *(name for name in given if name not in old)]
         if model.estimator is None:

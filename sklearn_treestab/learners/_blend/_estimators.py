@@ -29,6 +29,7 @@ from sklearn_treestab.learners._blend._members import (
 )
 from sklearn_treestab.learners._blend._previous import (
     DROPPED,
+    check_classes,
     check_learner,
     check_previous,
     learner_of,
@@ -36,7 +37,7 @@ from sklearn_treestab.learners._blend._previous import (
 )
 from sklearn_treestab.learners._blend._scales import Scale
 from sklearn_treestab.learners._blend._update import Limits, Refits, Sample, Update
-from sklearn_treestab.learners._refitting import weight_keyword
+from sklearn_treestab.learners._refitting import settle_categories, weight_keyword
 from sklearn_treestab.learners._training import read_target, sort_classes
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, select_columns
@@ -280,16 +281,18 @@ def fit_together(
         require_length(groups, count, "groups")
         groups = check_ids(groups, "groups")
     params = _fit_params(first, params, weights, groups)
+    estimator, params = settle_categories(estimator, params)
     seen = None if seen is None else check_seen(seen, count)
     scale = Scale.of(estimator, classify)
     if versions:
         olds = [read_blend(one, first.estimator, scale, labels) for one in versions]
         anchored = next(model for model in models if model.previous is not None)
-        if columns := Columns.of(anchored, X):
+        if columns := Columns.of(anchored, anchored.previous, X):
             if columns.are_lacking:  # say so before the learner fails in its own words
                 olds[0].member_outputs(X, "previous")
             X, params = columns.select(X), columns.select_params(params)
         sample = Sample.of(X, y, params, olds[0].classes, weights, seen, groups)
+        check_classes(estimator, sample.classes, sample.y)
         refits = Refits(estimator, sample, first.n_jobs)
         if first.churn_tolerance is None and not classify:
             spread = np.sqrt(np.cov(sample.y, aweights=sample.weights, ddof=0))

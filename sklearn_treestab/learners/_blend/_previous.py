@@ -20,8 +20,9 @@ from sklearn_treestab.learners._blend._members import (
     tolerant,
 )
 from sklearn_treestab.learners._blend._scales import Scale
-from sklearn_treestab.learners._refitting import _at_best_round
+from sklearn_treestab.learners._refitting import _at_best_round, booster_as_fitted
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._model import ModelView, Traits, traits_of
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils import Array
@@ -68,6 +69,18 @@ def check_learner(estimator: Any, classify: bool) -> None:
     _check_task(traits_of(estimator, fitted=False), "estimator", classify)
 
 
+def check_classes(estimator: Any, classes: Array | None, y: Array) -> None:
+    """Refuse rows without one of the ``classes``, if the learner needs them all."""
+    core = unwrap(estimator, fitted=False).core
+    if classes is None or not is_from(core, "xgboost", "XGBClassifier"):
+        return
+    if gone := np.setdiff1d(classes, y).tolist():
+        raise ValueError(
+            f"y has no row of the classes {gone}, and XGBoost cannot be fitted without "
+            "them. Add earlier rows of those classes, and mark them in seen."
+        )
+
+
 def _check_task(traits: Traits, name: str, classify: bool) -> None:
     if traits.task != ("classification" if classify else "regression"):
         other = "Regressor" if classify else "Classifier"
@@ -106,7 +119,7 @@ def learner_of(previous: Any, stops_early: bool = True) -> Any:
             f"previous is a {type(model).__name__}, which cannot be fitted again. Pass "
             "the learner as estimator, such as LGBMClassifier(**params)."
         )
-    model = rebuild(model) if stops_early else rebuild(model, _at_best_round)
+    model = rebuild(model, lambda core: booster_as_fitted(core, stops_early))
     return clone_model(model)
 
 

@@ -37,6 +37,7 @@ from sklearn_treestab import (
 from sklearn_treestab.display import change_report, stability_report
 from sklearn_treestab.inspection import changed_rows, importance_stability
 from sklearn_treestab.learners import DistilledTreeClassifier
+from sklearn_treestab.model_selection import backtest_retraining
 from tests.learners.blend.data import encoded, loans, mixed, noisy
 
 LIVE = LogisticRegression().fit(*loans(0))
@@ -76,10 +77,11 @@ def xgboost(**options):
     )
 
 
-def catboost():
+def catboost(**options):
     kind = pytest.importorskip("catboost").CatBoostClassifier
     quiet = {"verbose": 0, "allow_writing_files": False, "thread_count": 1}
-    return kind(10, 0.3, cat_features=["shop"], class_weights={0: 1, 1: 2}, **quiet)
+    usual = {"cat_features": ["shop"], "class_weights": {0: 1, 1: 2}}
+    return kind(**options or {"iterations": 10, "eta": 0.3, **usual}, **quiet)
 
 
 LEARNERS = {
@@ -202,6 +204,68 @@ def test_eval_set_reaches_every_fit_and_rounds_stay_without_it():
     assert (
         fixed.estimators_[-1].n_estimators == stopped.estimators_[-1].best_iteration + 1
     )
+
+
+def test_catboost_keeps_its_rounds_without_an_eval_set():
+    learner = catboost(iterations=300, depth=4, early_stopping_rounds=2)
+    live = learner.fit(*loans(0), eval_set=loans(3, n=40))
+    assert live.tree_count_ < 200
+    refit = Classifier(live).fit(X, Y, seen=False).estimators_[-1]
+    assert refit.get_best_iteration() is None
+    assert refit.tree_count_ == live.tree_count_
+    assert refit.learning_rate_ == live.learning_rate_
+
+
+def test_a_backtest_keeps_the_rounds_of_a_booster_that_stopped_early():
+    learner = xgboost(n_estimators=50, early_stopping_rounds=2)
+    live = learner.fit(*loans(0), eval_set=[loans(3)], verbose=False)
+    ours, fixed = (
+        backtest_retraining(one, X, Y, periods=np.arange(600) // 200)["mean_shift"]
+        for one in (live, xgboost(n_estimators=live.best_iteration + 1))
+    )
+    np.testing.assert_array_equal(ours, fixed)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, np.asarray])
+@pytest.mark.parametrize("key", ["cat_features", "categorical_feature"])
+def test_categorical_columns_that_were_given_to_fit_stay(key, form):
+    def make():
+        return catboost(iterations=10, eta=0.3) if key == "cat_features" else lightgbm()
+
+    old, y = loans(0)
+    old, rows = (form((one * [100, 100, 9]).astype(int)) for one in (old, X))
+    live, params = make().fit(old, y, **{key: [2]}), {key: [2]}
+    expected = make().fit(rows, Y, **params).predict_proba(rows)
+    for again in ({}, params):
+        refit = Classifier(live).fit(rows, Y, seen=False, **again).estimators_[-1]
+        np.testing.assert_array_equal(refit.predict_proba(rows), expected)
+
+
+def test_lightgbm_keeps_coded_categories_beside_those_of_a_frame():
+    (old, y), (new, z) = mixed(0), mixed(1, slope=-3)
+    old, new = (one.assign(noise=(9 * one.noise).astype(int)) for one in (old, new))
+    live, expected = (
+        make_pipeline(lightgbm()).fit(*one, lgbmclassifier__categorical_feature=[2, 3])
+        for one in ((old, y), (new, z))
+    )
+    refit = Classifier(live).fit(new, z, seen=False).estimators_[-1]
+    np.testing.assert_array_equal(refit.predict_proba(new), expected.predict_proba(new))
+
+
+def test_a_backtest_of_a_blend_keeps_to_its_columns():
+    stored = pickle.loads(pickle.dumps(BLEND))
+    for model in (Classifier(LIVE), stored):
+        narrow, wide = (
+            backtest_retraining(model, one, Y, periods=np.arange(600) // 200)["score"]
+            for one in (X, X.assign(paid=Y))
+        )
+        np.testing.assert_array_equal(narrow, wide)
+
+
+def test_xgboost_needs_every_class():
+    live = xgboost().fit(X, np.arange(600) % 3)
+    with pytest.raises(ValueError, match=r"no row of the classes \[1\].*seen"):
+        Classifier(live).fit(X, 2 * Y, seen=False)
 
 
 @pytest.mark.parametrize("routing", [False, True])
