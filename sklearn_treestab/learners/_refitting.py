@@ -79,11 +79,9 @@ def booster_as_fitted(model: Any, stops_early: bool = False) -> Any:
     if is_from(model, "catboost", "CatBoost"):
         given = clonable(learner).get_params()
         if "cat_features" not in given and (places := model.get_cat_feature_indices()):
-            names = tuple(model.feature_names_[at] for at in places)
-            is_named = names != tuple(map(str, places))
-            return type(model)(
-                **given, cat_features=names if is_named else tuple(places)
-            )
+            names = [model.feature_names_[at] for at in places]
+            is_named = names != list(map(str, places))
+            return type(model)(**given, cat_features=names if is_named else places)
     elif is_from(model, "lightgbm", "LGBMModel"):
         dump = model.booster_.dump_model(1)
         known = {name for name, one in dump["feature_infos"].items() if one["values"]}

@@ -94,12 +94,19 @@ class _Constant(dict):
         return self
 
 
+class _ConstantList(list):
+    """The same for a list. CatBoost takes a tuple of columns only with a dataframe."""
+
+    def __deepcopy__(self, memo: Any) -> _ConstantList:
+        return self
+
+
 def clonable(model: Any) -> Any:
     """Return a model that ``clone`` takes: itself, or a copy with CatBoost unfitted.
 
     CatBoost copies its lists, such as ``cat_features``, and ``clone`` refuses that.
     """
-    kinds: dict[type, type] = {list: tuple, dict: _Constant}
+    kinds: dict[type, type] = {list: _ConstantList, dict: _Constant}
     unfitted = {}
     for part in catboost_parts(model).values():
         params = part.get_params()
