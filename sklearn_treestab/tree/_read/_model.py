@@ -329,7 +329,8 @@ class ModelView:
             way_out = (
                 "Distil this ensemble with learners.DistilledTreeClassifier or "
                 "DistilledTreeRegressor. Whole, it works in StabilityCV, "
-                "importance_stability and change_report; as_trees lists its members."
+                "importance_stability and change_report, and AnchoredClassifier or "
+                "AnchoredRegressor updates it. tree.as_trees lists its members."
                 if reader.kind == "ensemble"
                 else f"Use leaf_ids for this {reader.kind}."
             )

@@ -153,7 +153,7 @@ LOST = X.drop(columns="b")
             {"previous": RandomForestRegressor(1).fit(X, y)},
             X,
             ValueError,
-            "not a single tree",
+            "not a single tree.*AnchoredRegressor updates it",
         ),
         ({}, X.add_prefix("new_"), ValueError, "no column in common"),
         ({}, LOST.to_numpy(), ValueError, "cannot be matched"),
