@@ -19,6 +19,7 @@ from sklearn_treestab.utils._dataframes import (
     Factor,
     as_category,
     as_table,
+    column,
     is_missing,
     missing_mask,
     numeric_column,
@@ -89,7 +90,7 @@ def find_faults(
                 )
             continue
         kind, weights = type_of(then[0], was), reference.weights
-        if own.kind == "category" or (own.kind == "any" and kind in ("text", "other")):
+        if own.kind == "category" or (own.kind == "any" and kind == "text"):
             new, old = _factor(now, at), _factor(then[0], was)
             blanks = [missing_mask(one.distinct())[one.positions] for one in (new, old)]
             known = own.categories or tuple(
@@ -98,6 +99,8 @@ def find_faults(
             rare = _is_rare(old, reference.groups, alike) & ~blanks[1]
             rare[_unknown(name, old, known, 0).rows] = True
             yield _unknown(name, new, known, np.average(rare, weights=weights))
+        elif own.kind == "any" and kind == "other":
+            blanks = [missing_mask(column(*one)) for one in ((now, at), (then[0], was))]
         else:
             values = numeric_column(now, at, name), numeric_column(then[0], was, name)
             blanks = [np.isnan(one) for one in values]

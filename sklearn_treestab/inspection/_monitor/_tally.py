@@ -141,6 +141,7 @@ def _distinct(values: Any) -> tuple[Any, Array]:
         codes = values.factorize()[0] + 1
     elif isinstance(values, np.ndarray) and values.ndim == 1:
         codes = values.view(np.int64) if values.dtype.kind in "mM" else values
+        codes = values.view(np.uint8) if values.dtype == bool else codes
         if values.dtype.kind in "mMfU":
             codes = np.searchsorted(np.unique(codes), codes)
     elif type(values).__module__.startswith("polars.series"):
