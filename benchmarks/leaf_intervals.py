@@ -64,7 +64,7 @@ def population(task, signal):
     """Return rows, and their expected target. Of public data that is the target."""
     if task in PUBLIC:
         X, y = read(task)
-        return X, y if y.dtype.kind == "f" else 1 * (y == 1)
+        return X, y if y.dtype.kind == "f" else 1 * (y == np.bincount(y).argmax())
     rng = np.random.default_rng(0)
     X = rng.normal(size=(POPULATION, 8))
     if signal == "flags":  # a split has hardly any choice
@@ -143,11 +143,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--leaves", type=int, default=300, help="for each setting")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--public", action="store_true", help="use the public sets")
     options = parser.parse_args()
     rng = np.random.default_rng(options.seed)
     print("Leaves covered by plain intervals and by ours, ours in the worst of 5 trees")
     print("at 2 sizes, and our width. Below overwhelming splits: leaves, cover, width.")
-    for task, signal in [*product(TASKS, SIGNALS), *product(PUBLIC, [""])]:
+    kinds = (PUBLIC, [""]) if options.public else (TASKS, SIGNALS)
+    for task, signal in product(*kinds):
         settings = []
         for tree, n_rows in product(TREES, SIZES):
             settings.append(trees := [])

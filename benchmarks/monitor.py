@@ -9,6 +9,7 @@ import time
 import tracemalloc
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -339,13 +340,14 @@ def power(runs, only):
 
 
 def streams(_runs, only):
-    """Update on the latest period: always, when the monitor says so, and never."""
+    """Update on the rows since approval: always, when due, and never."""
     print("Mean score on the next period (updates).")
-    print(f"{'':30}{'always':>16}{'when due':>16}{'never':>16}")
-    for name in ("electricity", "flights", "house-sales"):
+    print(f"{'':38}{'always':>16}{'when due':>16}{'never':>16}")
+    for name, length in product(("electricity", "flights", "house-sales"), (1, 2)):
         if only not in name:
             continue
         X, y, periods = stream(name)
+        periods, name = periods // length, f"{name}, periods x {length}"
         kinds = DecisionTreeClassifier, AnchoredTreeClassifier
         if is_regression := y.dtype.kind == "f":
             kinds = DecisionTreeRegressor, AnchoredTreeRegressor
@@ -372,7 +374,7 @@ def streams(_runs, only):
         for k, score in enumerate(["R²"] if is_regression else ["accuracy", "AUC"]):
             cells = "".join(f"{f'{one[k]:.3f} ({n})':>16}" for one, n in found)
             met = verdict(found[1][0][k] >= found[0][0][k] - 0.01)
-            print(f"{f'{name}, {score}':30}{cells} {met}", flush=True)
+            print(f"{f'{name}, {score}':38}{cells} {met}", flush=True)
 
 
 def speed(_runs, _only):
