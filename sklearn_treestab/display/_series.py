@@ -29,7 +29,11 @@ class Series(NamedTuple):
     @property
     def limits(self) -> tuple[float, float]:
         """The range to draw. The interval of a period with few rows may leave it."""
-        parts = [self.values, self.approved, [] if self.band is None else self.band]
+        parts: list[Any] = [
+            self.values,
+            self.approved,
+            [] if self.band is None else self.band,
+        ]
         if self.ends is None:  # a share's noise should not look like a change
             parts.append(np.minimum(self.approved[0] * np.array([0.7, 1.3]), 1))
         elif not np.isnan(self.ends).all():

@@ -290,6 +290,17 @@ def test_outcomes_as_users_keep_them(column):
     assert str(monitor).split() == str(plain).replace("class 1", "bad").split()
 
 
+@pytest.mark.parametrize("column", [np.array, pd.Series, pl.Series])
+def test_outcomes_as_flags_or_all_missing(column):
+    rng = np.random.default_rng(0)
+    model, (X, y) = approve(rng), draw(rng, shift=LATE)
+    plain, flags, none, absent = (
+        str(monitor_segments(model, X, one, periods=PERIODS))
+        for one in (y, column(y == 1), column([None] * len(y)), None)
+    )
+    assert (flags, none) == (plain, absent)
+
+
 def test_any_container_of_rows(container):
     rng = np.random.default_rng(0)
     (old, target), (X, y) = draw(rng), draw(rng, shift=LATE)

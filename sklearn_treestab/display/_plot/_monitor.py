@@ -134,7 +134,8 @@ class SegmentMonitorDisplay:
             panels = [figure.add_subplot(*shape, k + 1) for k in range(len(chosen))]
         elif len(panels) < len(chosen):
             raise ParameterError.of("ax", f"None, or {len(chosen)} Axes", ax)
-        self.axes_, marks = panels[: len(chosen)], {}
+        self.axes_ = panels[: len(chosen)]
+        marks: dict[str, Any] = {}
         for panel, leaf in zip(panels, chosen, strict=False):
             marks |= self._draw(panel, found[leaf], kind)
         self.ax_, self.figure_ = panels[0], panels[0].figure

@@ -52,7 +52,7 @@ class Sample(NamedTuple):
         """Count the rows, and what they are worth if a group's rows are copies."""
         weights = np.ones(n_rows(self.X)) if self.weights is None else self.weights
         mass = weights if self.groups is None else np.bincount(self.groups, weights)
-        return np.count_nonzero(weights), mass.sum() ** 2 / (mass @ mass)
+        return int(np.count_nonzero(weights)), mass.sum() ** 2 / (mass @ mass)
 
 
 def read_sample(
@@ -158,6 +158,7 @@ class Baseline:
         nodes = self.nodes
         assert nodes.observed is not None
         assert nodes.n_rows is not None
+        assert nodes.n_effective is not None
         parent = nodes.parent[1:]
         part = nodes.n_rows[1:] / np.where(nodes.n_rows > 0, nodes.n_rows, 1)[parent]
         if not np.array_equal(nodes.n_rows, nodes.n_effective):
@@ -240,7 +241,8 @@ def _bands(model: Any, X: Any) -> tuple[Nodes, list[str], Callable[[Any], Array]
     def sides(scores: Array) -> Array:
         return scores.argmax(axis=1) if last > 1 else np.full(len(scores), last)
 
-    thresholds, rules, labels, side = {}, [], [], sides(scores)
+    rules: list[str] = []
+    thresholds, labels, side = {}, [], sides(scores)
     for k in range(last + 1) if last > 1 else [last]:
         own = np.sort(scores[side == k, k])
         count = round(_N_BANDS * len(own) / len(scores))

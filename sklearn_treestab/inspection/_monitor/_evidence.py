@@ -16,7 +16,7 @@ stretch, which the reflection principle bounds more tightly. That gets part of a
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import ndtr, rel_entr
@@ -66,7 +66,7 @@ class Evidence(NamedTuple):
 class _Side(NamedTuple):
     """Rows on one side of a start: their effective number, mean and variance."""
 
-    count: Array
+    size: Array
     mean: Array
     variance: Array | None = None
 
@@ -149,9 +149,9 @@ def _rate_scores(baseline: Baseline, tally: Tally) -> Scores:
         before = _joined(approved, _window(running, 0 * starts, starts))
         after = _window(running, starts, ends + 1)
         before, after, gain = _with_overall(before, after)
-        before = before._replace(count=before.count / effect[..., np.newaxis])
+        before = before._replace(size=before.size / effect[..., np.newaxis])
         after = _discounted(after, likeness, ends, starts)
-        done = after.count / np.maximum(before.count + after.count, _TINY)
+        done = after.size / np.maximum(before.size + after.size, _TINY)
         if typical is None:
             z, information = _compare_rates(before, after)
             return z * np.sqrt(gain), information * gain, done
@@ -208,12 +208,12 @@ def _discounted(
     if likeness is None:
         return side
     effect = likeness.of_windows(ends, ends + 1 - starts)
-    return side._replace(count=side.count / effect[..., np.newaxis])
+    return side._replace(size=side.size / effect[..., np.newaxis])
 
 
 def _joined(first: _Side, second: _Side) -> _Side:
-    count = first.count + second.count
-    part, gap = second.count / np.maximum(count, _TINY), second.mean - first.mean
+    count = first.size + second.size
+    part, gap = second.size / np.maximum(count, _TINY), second.mean - first.mean
     if first.variance is None or second.variance is None:
         return _Side(count, first.mean + part * gap)
     variance = (1 - part) * (first.variance + part * gap**2) + part * second.variance
@@ -229,16 +229,16 @@ def _with_overall(before: _Side, after: _Side) -> tuple[_Side, _Side, Array]:
     def total(values: Array) -> Array:
         return values.sum(axis=-2, keepdims=True)
 
-    mix = before.count * after.count / np.maximum(before.count + after.count, _TINY)
+    mix = before.size * after.size / np.maximum(before.size + after.size, _TINY)
     mix /= np.maximum(total(mix), _TINY)
     sides = []
     for side in (before, after):
-        error = mix**2 / np.maximum(side.count, _TINY)
+        error = mix**2 / np.maximum(side.size, _TINY)
         count = 1 / np.where(total(error) > 0, total(error), np.inf)
         overall = [count, total(mix * side.mean)]
         if side.variance is not None:
             overall.append(count * total(error * side.variance))
-        pairs = zip(side, overall, strict=False)
+        pairs: Any = zip(side, overall, strict=False)
         sides.append(_Side(*(np.concatenate(pair, axis=-2) for pair in pairs)))
     rates, gain = _joined(before, after).mean, np.ones_like(sides[0].mean)
     if before.variance is None:
@@ -255,9 +255,9 @@ def _compare_rates(before: _Side, after: _Side) -> tuple[Array, Array]:
     rate, deviance = np.clip(rate, _TINY, 1 - _TINY), 0.0
     for side in (before, after):
         own = np.clip(side.mean, 0, 1)
-        deviance += side.count * (rel_entr(own, rate) + rel_entr(1 - own, 1 - rate))
+        deviance += side.size * (rel_entr(own, rate) + rel_entr(1 - own, 1 - rate))
     z = np.copysign(np.sqrt(2 * np.maximum(deviance, 0)), after.mean - before.mean)
-    return z, before.count * after.count / np.maximum(count, _TINY) * rate * (1 - rate)
+    return z, before.size * after.size / np.maximum(count, _TINY) * rate * (1 - rate)
 
 
 def _compare_means(
@@ -272,7 +272,7 @@ def _compare_means(
     assert after.variance is not None
     count, mean, _ = _joined(before, after)
     freedom = np.maximum(count - 2, 0) + BORROWED_ROWS
-    pooled = before.count * before.variance + after.count * after.variance
+    pooled = before.size * before.variance + after.size * after.variance
     pooled = (pooled + BORROWED_ROWS * typical) / freedom
     # Means of equal values differ by rounding.
     pooled = np.maximum(pooled, (1e-7 * (np.abs(mean) + abs(level or 0))) ** 2 + 1e-200)
@@ -280,8 +280,8 @@ def _compare_means(
     error = sum(
         np.maximum(pooled, variance) / np.maximum(count, _TINY)
         for count, variance in (
-            (before.count, before.variance),
-            (after.count, after.variance),
+            (before.size, before.variance),
+            (after.size, after.variance),
         )
     )
     gap, unit = after.mean - before.mean, np.sqrt(pooled) / 2

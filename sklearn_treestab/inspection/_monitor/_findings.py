@@ -22,7 +22,7 @@ from sklearn_treestab.utils._statistics import wilson_interval
 from sklearn_treestab.utils._text import plural, short_number
 
 
-def _divide(above: Array, below: Array) -> Array:
+def _divide(above: Array | float, below: Array) -> Array:
     return above / np.where(below > 0, below, np.nan)
 
 
@@ -57,7 +57,7 @@ class Findings:
             count = np.minimum(count, rows / likeness.approved)
         return share_evidence(approved, count, sums, likeness, is_bound)
 
-    def _first(self, evidence: Evidence) -> list[tuple[int, int, int, int]]:
+    def _first(self, evidence: Evidence) -> list[tuple[Any, ...]]:
         """List each test that alarms, with its first and last period and its column."""
         crossed = evidence.value >= 1 / self.alpha
         return [
@@ -100,8 +100,8 @@ class Findings:
             totals[:, test, 0] = np.bincount(times[rows], weights, len(mass))
         sums = Sums(mass, squares, totals)
         expected, is_bound = np.array([(x.expected, x.is_bound) for x in faults]).T
-        sizes = self.n_approved if reference is None else reference.sizes()
-        evidence = self._test_shares(expected, sums, *sizes, is_bound)
+        size, worth = self.n_approved if reference is None else reference.sizes()
+        evidence = self._test_shares(expected, sums, size, worth, is_bound)
         for test, alarm in self._moved(evidence, sums, expected):
             fault, start, end = faults[test], alarm["since"], alarm["period"]
             then = share_text(fault.expected)

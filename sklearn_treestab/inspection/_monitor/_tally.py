@@ -235,7 +235,7 @@ def tally_rows(baseline: Baseline, sample: Sample, periods: Periods) -> Tally:
             tested = range(width == 2, width)
             errors = [(target == k) - approved[segments, k] for k in tested]
         if weights is not None:
-            factors = _effect_of_weights(add, known, sum(one**2 for one in errors))
+            factors = _effect_of_weights(add, known, np.square(errors).sum(axis=0))
             outcomes = outcomes._replace(squares=squares * factors)
         if groups is not None:
             every = np.ones(len(cells)) if weights is None else weights
@@ -259,9 +259,8 @@ def tally_rows(baseline: Baseline, sample: Sample, periods: Periods) -> Tally:
 def _shares(mass: Array, squares: Array) -> Sums:
     """Make each segment's sums the rate of being in it, among all rows."""
     every = np.ones_like(mass)
-    return Sums(
-        *(every * one.sum(axis=1, keepdims=True) for one in (mass, squares)), mass
-    )
+    whole, squares = (every * one.sum(axis=1, keepdims=True) for one in (mass, squares))
+    return Sums(whole, squares, mass)
 
 
 def _ratio(above: Array, below: Array, default: float) -> Array:
@@ -419,8 +418,10 @@ def tally_counts(baseline: Baseline, counts: Any) -> Tally:
     rows, known = lay_out(n_rows), lay_out(n_outcomes)
     if not rows.any():
         raise ValueError("n_rows of counts is all zero. Count at least one row.")
-    numbers = (one[..., 0].astype(np.int64) for one in (rows, known))
-    return Tally(labels, *numbers, _shares(rows, rows), Sums(known, known, *sums))
+    n_rows, n_known = (one[..., 0].astype(np.int64) for one in (rows, known))
+    return Tally(
+        labels, n_rows, n_known, _shares(rows, rows), Sums(known, known, *sums)
+    )
 
 
 class _Counts:

@@ -197,7 +197,7 @@ class Validation:
     def _moved(self, run: Findings) -> Array:
         """Mark the segments whose rate has moved, and last all rows together."""
         if self.has_periods:
-            return (run.rates.value >= 1 / ALPHA).any(axis=0)
+            return run.rates.value.max(axis=0) >= 1 / ALPHA
         return moved_at_once(self.baseline, self.tally, ALPHA)
 
     @property
@@ -241,7 +241,7 @@ class Validation:
                 )
                 target, parts, outputs = (
                     rates + spread * [-1, 1],
-                    0.5,
+                    np.full(2, 0.5),
                     nodes.value[:, None],
                 )
             else:
