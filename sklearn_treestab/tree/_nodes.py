@@ -45,7 +45,7 @@ _OPTIONAL = (
     "decision_threshold",
 )
 #: The other arrays with one entry per node.
-_OF_ANY_NODE = ("value", "weight", "ids", "blends", *_OPTIONAL[:-1])
+_OF_ANY_NODE = ("value", "weight", "ids", "blends", "batch_rows", *_OPTIONAL[:-1])
 #: What says what a tree is, and not how it came about.
 _COMPARED = (
     *("parent", "feature", "threshold", "bound", "sentinel", "branches", "missing"),
@@ -130,6 +130,9 @@ class Nodes:
     observed: Array | None = None
     #: The variance of a regression target among those rows.
     variance: Array | None = None
+    #: Where an update added remembered rows, the effective rows of its batch alone.
+    #: Only these give the nodes' shares, since some nodes forget more than others.
+    batch_rows: Array | None = None
     #: The position of the positive class, and the probability from which it wins.
     decision_threshold: tuple[int, float] | None = None
     #: The first id that neither this tree nor an earlier version of it has used.

@@ -106,6 +106,7 @@ def with_encoded_target(
         n_effective=n_effective,
         observed=observed,
         variance=variance,
+        batch_rows=None,
     )
 
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from sklearn_treestab import Tree, as_tree
+from sklearn_treestab import AnchoredTreeClassifier, Tree, as_tree
 from sklearn_treestab.inspection import monitor_counts, monitor_segments
 
 SIZE, N_PERIODS = 500, 8
@@ -197,6 +197,19 @@ def test_a_new_mix_of_rows_warns_and_is_no_reason_to_retrain():
         monitor = monitor_segments(model, X[rows], outcomes, periods=PERIODS)
         assert alarms_of(monitor) == [(0, "share", 1), (0, "share", 2)]
         assert not monitor.retrain_due
+
+
+@pytest.mark.parametrize("size", [20, 600])
+def test_an_update_that_forgets_a_segments_rows_keeps_its_share(size):
+    rng = np.random.default_rng(0)
+    model, batch = approve(rng), draw(rng, size=size, shift=3)
+    update = AnchoredTreeClassifier(model).fit(*batch)
+    tree, (X, y) = Tree.from_json(as_tree(update).to_json()), draw(rng, shift=3)
+    for reread, rows in ((tree, batch[0]), (as_tree(update, X, y), X)):
+        monitor = monitor_segments(reread, X, periods=PERIODS)
+        shares = [np.mean(tree.apply(rows) == one) for one in monitor.table["leaf"]]
+        assert monitor.table["approved_share"] == pytest.approx(shares)
+        assert not alarms_of(monitor)
 
 
 def test_defaults_that_arrive_early_wait_for_their_period():

@@ -156,6 +156,8 @@ class Baseline:
     def shares(self) -> Array:
         """Each segment's share of the approved rows, or of their weight."""
         nodes = self.nodes
+        if nodes.batch_rows is not None:
+            return nodes.batch_rows[nodes.leaves] / nodes.batch_rows[nodes.leaves].sum()
         assert nodes.observed is not None
         assert nodes.n_rows is not None
         assert nodes.n_effective is not None

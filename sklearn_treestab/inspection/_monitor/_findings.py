@@ -41,6 +41,8 @@ class Findings:
         self.level = self.nodes.observed[0, 0] if self.nodes.classes is None else 0.0
         self.rates = rate_evidence(baseline, tally, self.n_complete)
         self.n_approved = self.nodes.n_rows[0], self.nodes.n_effective[0]
+        if self.nodes.batch_rows is not None:
+            self.n_approved = self.nodes.batch_rows[0], self.nodes.batch_rows[0]
         self.shares = self._test_shares(baseline.shares, tally.shares, *self.n_approved)
 
     def _test_shares(

@@ -308,12 +308,14 @@ class Memory:
             off = (old.observed[:, 0] - centre) ** 2
             squares += inherited(before * (old.variance + off))
             variance = np.maximum(squares / mass - (observed[:, 0] - centre) ** 2, 0)
+        shares = routed.total(data.weights) / data.weights.sum()
         return replace(
             batch,
             n_rows=(n_rows := np.round(new_rows + old_rows, 9)),
             n_effective=np.where(np.isclose(effective, n_rows), n_rows, effective),
             observed=observed if data.classes is None else np.minimum(observed, 1.0),
             variance=variance,
+            batch_rows=np.round(shares * batch.n_effective[0], 6),
             window=window,
         )
 

@@ -38,7 +38,7 @@ _HEADER_KEYS = frozenset(
 )
 _NODE_KEYS = frozenset(
     {"id", "value", "weight", "probabilities"}
-    | {"rows", "effective_rows", "observed", "variance"}
+    | {"rows", "effective_rows", "batch_rows", "observed", "variance"}
 )
 _SPLIT_KEYS = _NODE_KEYS | SPLIT_KEYS | {"children", "gains", "twins"}
 
@@ -123,6 +123,8 @@ def _observations(nodes: Nodes, node: int) -> dict[str, Any]:
         return record
     if nodes.n_effective[node] != rows:
         record["effective_rows"] = float(nodes.n_effective[node])
+    if nodes.batch_rows is not None:
+        record["batch_rows"] = float(nodes.batch_rows[node])
     if not np.isnan(nodes.observed[node]).any():
         record["observed"] = nodes.observed[node].tolist()
     if nodes.variance is not None and not np.isnan(nodes.variance[node]):
@@ -208,6 +210,8 @@ def _read_outputs(readers: list[RecordReader], classes: Any) -> dict[str, Any]:
         pairs = list(zip(readers, found["n_rows"], strict=True))
         found["n_effective"] = [one.size("effective_rows", rows) for one, rows in pairs]
         found["observed"] = [_read_observed(one, rows, classes) for one, rows in pairs]
+    if any_has("batch_rows") and "observed" in found:
+        found["batch_rows"] = [reader.size("batch_rows") for reader in readers]
     if any_has("variance") and "observed" in found and classes is None:
         found["variance"] = [reader.size("variance", math.nan) for reader in readers]
     return {name: np.array(values, dtype=np.float64) for name, values in found.items()}
