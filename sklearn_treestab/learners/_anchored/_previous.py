@@ -30,7 +30,16 @@ from sklearn_treestab.tree._schema import (
 )
 from sklearn_treestab.tree._serialize._json import digest_of
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._dataframes import (
+    any_missing,
+    is_missing,
+    read_column,
+    take_rows,
+)
 from sklearn_treestab.utils._validation import ParameterError
+
+#: In fewer rows, a column that is often missing may be all missing by chance.
+_LEAST_ROWS_OF_A_BLANK = 200
 
 
 @dataclass(frozen=True)
@@ -93,6 +102,8 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
                 columns[feature] = columns[feature]._replace(kind="number")
     schema = replace(nodes.schema, columns=tuple(columns))
     for feature, position in schema.find(rows.table, rows.names).items():
+        if feature in nodes.features_used and len(rows) >= _LEAST_ROWS_OF_A_BLANK:
+            _refuse_blank(rows, position)
         if known := schema.columns[feature].categories:
             values = rows.factor(position).values
             _refuse_recoding(rows.names[position], values, known)
@@ -103,6 +114,17 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
                     "in spaces. Spell it as before, or give it a name of its own."
                 )
     return replace(previous, nodes=replace(nodes, schema=schema))
+
+
+def _refuse_blank(rows: Rows, position: int) -> None:
+    """Refuse a column without any value, which would move all rows to one branch."""
+    first = take_rows(rows.table, np.arange(1))
+    is_suspect = any_missing(read_column(first, position))
+    if is_suspect and all(map(is_missing, rows.factor(position).values)):
+        raise ValueError(
+            f"Column {rows.names[position]!r} of X has only missing values, and "
+            "previous splits on it. Fill it, or drop it from X to retire its splits."
+        )
 
 
 def _refuse_recoding(name: str, values: Sequence[Any], known: Sequence[Any]) -> None:

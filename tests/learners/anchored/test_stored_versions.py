@@ -195,6 +195,12 @@ class TestTheDoor:
         assert "home" in features_of(model)
         np.testing.assert_allclose(stored(model).predict(X), model.predict(X))
 
+    def test_a_split_column_that_goes_blank_is_refused(self):
+        for blank in np.nan, None:
+            with pytest.raises(ValueError, match=r"'debt'.*only missing.*drop it"):
+                self.update(self.X.assign(debt=blank))
+        assert "debt" not in features_of(self.update(self.X.drop(columns="debt")))
+
     def test_positions_must_mean_the_same_columns(self):
         columns = make_column_transformer(("passthrough", [0, 1]))
         moved = self.X[["leak", "age", "home", "debt"]]
