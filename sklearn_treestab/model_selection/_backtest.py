@@ -308,7 +308,8 @@ class _BlendPolicies:
             if models
         }
         params = take_params(history.params, rows, len(history.times))
-        fit_together([*new.values()], *history.take(rows), params)
+        X, y, seen, groups = history.take(rows)
+        fit_together([*new.values()], X, y, seen, groups, params)
         for model in new.values():  # or each would keep all its ancestors alive
             model.previous = None
         return new

@@ -113,10 +113,9 @@ class TreeChanges:
         nodes = self.sides[side].nodes
         if nodes.classes is None:
             mean = None if nodes.observed is None else nodes.observed[leaf, 0]
-            is_other = mean is not None and abs(mean - nodes.value[leaf]) > 1e-3 * abs(
-                mean
-            )
-            return [f"mean in training {short_number(mean)}"] if is_other else []
+            if mean is not None and abs(mean - nodes.value[leaf]) > 1e-3 * abs(mean):
+                return [f"mean in training {short_number(mean)}"]
+            return []
         place = place if len(nodes.classes) == 2 else nodes.value[leaf]
         own, seen = (
             ""

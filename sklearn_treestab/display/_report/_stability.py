@@ -289,7 +289,7 @@ def _movers(resamples: Resamples) -> tuple[str, Table]:
         columns, counted[np.argsort(-spreads, kind="stable")[:_LISTED_MOVERS]]
     )
     if key == "flip_rate":
-        share = percent(np.mean(spreads > 0))
+        share = percent(float(np.mean(spreads > 0)))
         return f"Some refit gives another label to {share} of rows.", worst
     typical, tail = np.quantile(spreads, [0.5, 1 - _TAIL])
     score = "probability" if key == "probability_std" else "prediction"

@@ -167,13 +167,15 @@ def chance_flips(
         drawn = np.random.RandomState(seed).multinomial(size, np.full(size, 1 / size))
         rows = np.repeat(usable, drawn[units])
         learner.set_params(**dict.fromkeys(seeds, seed))
-        models.append(fit_clone(learner, X, y, keyword and {keyword: weights}, rows))
+        models.append(
+            fit_clone(learner, X, y, {keyword: weights} if keyword else None, rows)
+        )
         unseen.append(
             np.flatnonzero(both.weights) if training else usable[drawn[units] == 0]
         )
     shares = []
     for pair in combinations(range(count), 2):
-        rows = np.intersect1d(*(unseen[k] for k in pair))
+        rows = np.intersect1d(unseen[pair[0]], unseen[pair[1]])
         if training or len(rows) >= _LEAST_ROWS:
             X, weights = take_rows(view.own_rows, rows), both.weights[rows]
             sides = (both.read(ModelView(models[k], X), weights) for k in pair)

@@ -96,7 +96,8 @@ class Performance:
         least = min(_LEAST_LOSS * old, (NOTABLE_SHARE * level) ** 2)
         if not any(self.of_means):
             name, least = "mean absolute error", _LEAST_LOSS * old
-        self.loss = Difference(name, old, new, *self.gains(self.saved)[:, 0], least)
+        gain, low, high = self.gains(self.saved)[:, 0]
+        self.loss = Difference(name, old, new, gain, low, high, least)
         self.ranking = self._ranking() if both.has_outputs else None
 
     @property
@@ -174,8 +175,9 @@ class Performance:
         name, least = "Gini coefficient", _LEAST_GINI
         if both.classes is not None:
             name, least, terms = "roc_auc", least / 2, (terms + 1) / 2
-        gain = self.gains(terms[1] - terms[0])[:, 0]
-        return Difference(name, *both.mean(terms.T), *gain, least)
+        gain, low, high = self.gains(terms[1] - terms[0])[:, 0]
+        old, new = both.mean(terms.T)
+        return Difference(name, old, new, gain, low, high, least)
 
     def gains(self, terms: Array, parts: Array | None = None, size: int = 1) -> Array:
         """Divide the mean of ``terms`` among ``size`` parts of the rows.
@@ -196,9 +198,8 @@ class Performance:
         evidence = 1 / (mass @ mass)
         if both.classes is not None:
             rare = self.target != both.mean(self.columns).argmax()
-            evidence = min(
-                evidence, len(np.unique(units[rare & (shares > 0)])) or count
-            )
+            n_rare = len(np.unique(units[rare & (shares > 0)]))
+            evidence = np.minimum(evidence, n_rare or count)
         half_width = stats.t.ppf(0.975, evidence - 1) if evidence > 1.5 else math.nan
         half_width = half_width * np.sqrt(variance * count / max(count - 1, 1))
         return np.array([mean, mean - half_width, mean + half_width])

@@ -238,7 +238,8 @@ class Predictions:
     @cached_property
     def shift(self) -> Array:
         """How far each row's value moves, or the probability that moves most."""
-        return np.abs(np.subtract(*(side.outputs for side in self.sides))).max(axis=1)
+        outputs: list[Any] = [side.outputs for side in self.sides]
+        return np.abs(outputs[0] - outputs[1]).max(axis=1)
 
     def differ(self, old: Side, new: Side) -> Array:
         """Mark the rows that get another decision."""

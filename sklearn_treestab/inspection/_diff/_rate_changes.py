@@ -99,7 +99,7 @@ def _class_rates(
         np.array([aligned(a, name, old), aligned(b, name, new)])
         for name in ("observed", "probabilities")
     )
-    is_observed = has_moved(observed[0], observed[1], tolerance).any(axis=1)
+    is_observed: Any = has_moved(observed[0], observed[1], tolerance).any(axis=1)
     before, after = np.where(is_observed[:, np.newaxis], observed, modelled)
     shown = np.nan_to_num(np.abs(after - before)).argmax(axis=1)
     if len(labels) == len(a.classes) == 2:

@@ -200,13 +200,13 @@ def _fit_together(
         estimator = first._treestab_grower(None)
     rows = Rows(table, names, named, y, sample_weight, classify, seen, groups)
     previous = read and at_the_door(read, rows)
-    old = previous and share_classes(in_columns(previous.nodes, rows), rows)
+    old: Any = previous and share_classes(in_columns(previous.nodes, rows), rows)
     plan = plan_for(previous, estimator, rows, first.new_columns)
     is_update = first.previous is not None
     locked: Any = find_locks(first.locked, old, rows) if is_update else None
     grower = Grower(plan, rows, old, is_update)
 
-    results: list[tuple[Nodes, dict[str, Array] | None]] = []
+    results: list[tuple[Nodes, Any]] = []
     if is_update:
         update = Update(old, grower, locked, settings, min(costs))
         for nodes, changes in map(update.result, costs):

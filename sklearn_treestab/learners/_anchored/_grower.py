@@ -81,6 +81,8 @@ class Grower:
     encodings and choice of columns. ``old`` is the previous tree, in the columns of X.
     """
 
+    parts: Unwrapped
+
     def __init__(
         self, plan: Plan, rows: Rows, old: Nodes | None, is_update: bool
     ) -> None:
@@ -211,7 +213,7 @@ class Grower:
         """Turn the learner's settings that name columns of X into positions."""
         parts, names = unwrap(model, fitted=False), self.plan.inputs
         signs = getattr(parts.core, "monotonic_cst", None)
-        picks = getattr(parts.core, "categorical_features", None)
+        picks: Any = getattr(parts.core, "categorical_features", None)
         by_name = isinstance(picks, list) and picks and set(picks) <= set(names)
         if not (by_name or isinstance(signs, Mapping)):
             return

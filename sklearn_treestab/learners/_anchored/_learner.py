@@ -303,14 +303,14 @@ def _restrict(
     else:
         _pick_by_key(first, inputs, {k: place[k] for k in usable}, rows, before.names)
     for name in fresh:
-        encoder = OneHotEncoder(handle_unknown="ignore", max_categories=MOST_CATEGORIES)
+        encoder = OneHotEncoder(
+            handle_unknown="ignore", max_categories=MOST_CATEGORIES, sparse_output=False
+        )
         part = encoder if _is_text(rows, name) else "passthrough"
         first.transformers.append(
             (f"new-{len(first.transformers)}", part, [place[name]])
         )
         first.set_params(sparse_threshold=0)  # a sparse matrix must have no NaN
-        if part is encoder:
-            encoder.set_params(sparse_output=False)
     return list(rows.names)
 
 
@@ -325,7 +325,7 @@ def _pick_by_key(
     rest, parts = dict.fromkeys(inputs), []
     for name, part, key in step.transformers:
         key = key(rows.table) if callable(key) else key
-        picks = [key] if np.isscalar(key) else key
+        picks: Any = [key] if np.isscalar(key) else key
         if isinstance(key, slice) or not all(isinstance(one, str) for one in picks):
             picks = [inputs[at] for at in positions_of(key, inputs)]
         absent = [one for one in picks if one not in (*rows.names, *before)]

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -209,7 +210,7 @@ class Memory:
         for column in range(target.width):
             pulls = weights * target.residuals(outputs, kept.leaf, column)
             net, squares = abs(kept.total(pulls)), kept.total(pulls**2)
-            large = ratio((abs(pulls) ** 3).sum(), squares[0])
+            large: Any = ratio((abs(pulls) ** 3).sum(), squares[0])
             if not is_mean:
                 large = self._unit * (1 if self.factors is None else self.factors.max())
             spread = np.maximum.reduce([squares, recorded, net * large])

@@ -149,7 +149,8 @@ class AnchoredModel(Anchor):
         return self._treestab_blend().decide(self._outputs(X))
 
     def _outputs(self, X: Any) -> Array:
-        blend, shape = self._treestab_blend(), getattr(X, "shape", ())
+        blend = self._treestab_blend()
+        shape: tuple[int, ...] = getattr(X, "shape", ())
         if hasattr(self, "feature_names_in_") and column_names(X):
             X = select_columns(X, self.feature_names_in_.tolist())
         elif len(shape) == 2 and shape[1] != getattr(self, "n_features_in_", shape[1]):

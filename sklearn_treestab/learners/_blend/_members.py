@@ -95,7 +95,7 @@ class Blend:
             means = np.tensordot(weights, margins, 1)
             table = (margins - means) * np.sqrt(weights)[:, None, None]
             # The triangle poses the same least squares as all the rows.
-            table = np.linalg.qr(table.reshape(-1, len(outputs)), mode="r")
+            table = np.array(np.linalg.qr(table.reshape(-1, len(outputs)), mode="r"))
             while len(kept) > limit:
                 rests = [np.delete(kept, place) for place in range(len(kept))]
                 fits = [_convex_fit(table[:, k], table @ self.weights) for k in rests]

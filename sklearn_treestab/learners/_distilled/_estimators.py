@@ -107,7 +107,8 @@ class DistilledTree(TreeEstimator):
         rows = Rows(table, names, named, y, sample_weight, classify)
         limits = self._limits(len(rows))
         n_synthetic = check_count(self.n_synthetic, "n_synthetic", 0)
-        weights, whole, ignored = as_counts(rows.weights), rows.table, []
+        weights, whole = as_counts(rows.weights), rows.table
+        ignored: list[int] = []
         labels = rows.y if rows.classes is None else rows.classes[rows.y]
         if self.teacher is not None:
             given = rows.weights if rows.weighted else None
