@@ -308,8 +308,8 @@ class _BlendPolicies:
             if models
         }
         params = take_params(history.params, rows, len(history.times))
-        X, y, seen, groups = history.take(rows)
-        fit_together([*new.values()], X, y, seen, groups, params)
+        X, y, weights, seen, groups = history.take(rows)
+        fit_together([*new.values()], X, y, weights, seen, groups, params)
         for model in new.values():  # or each would keep all its ancestors alive
             model.previous = None
         return new
