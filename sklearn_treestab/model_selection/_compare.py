@@ -161,7 +161,8 @@ class StabilityComparison:
         headings = [self.score_name if key == "score" else key for key in extra]
         rows = [["learner", self.measure, "95% interval", *headings]]
         for k, name in enumerate(table["learner"]):
-            interval = interval_text(table["ci_low"][k], table["ci_high"][k])
+            ends = table["ci_low"][k], table["ci_high"][k]
+            interval = interval_text(*possible_interval(self.measure, *ends))
             rest = [number(table[column][k]) for column in extra]
             rows.append([str(name), number(table["mean"][k]), interval, *rest])
         gaps = [["learners", "difference", "p-value"]] + [
@@ -467,9 +468,6 @@ def mean_and_score(evaluation: StabilityCV) -> dict[str, float]:
         column: float(evaluation.summary_[column][0])
         for column in ("mean", "se", "ci_low", "ci_high")
     }
-    row["ci_low"], row["ci_high"] = possible_interval(
-        evaluation.summary_["measure"][0], row["ci_low"], row["ci_high"]
-    )
     if "test_score" in evaluation.cv_results_:
         row["score"] = float(np.mean(evaluation.cv_results_["test_score"]))
     return row

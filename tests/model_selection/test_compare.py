@@ -229,9 +229,8 @@ def test_one_label_is_no_evidence_under_region_measures_of_labels(measure):
     assert (result.best, result.no_evidence) == ("deep", ("one label",))
 
 
-def test_an_interval_stays_within_what_the_measure_can_be():
+def test_a_printed_interval_stays_within_what_the_measure_can_be():
     learners = {"small": tree(max_depth=2), "large": tree()}
     result = compare_stability(learners, X, Y, measure="agreement", n_repeats=3)
-    raw = [one.summary_["ci_high"][0] for one in result.evaluations.values()]
-    assert max(raw) > 1
-    assert list(result.table["ci_high"]) == [min(one, 1) for one in raw]
+    over = np.count_nonzero(result.table["ci_high"] > 1)
+    assert result.summary().count(" to 1.000") == over > 0
