@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -103,13 +103,19 @@ def test_an_interval_has_no_digits_that_its_width_drowns():
 
 
 @given(st.integers(0, 2**32))
+@example(1067546)
 def test_twins_against_a_search_of_all_thresholds(seed):
     rng = np.random.default_rng(seed)
     base = rng.integers(8, size=(120, 2))
     X = np.column_stack([base, base[:, 0] // 2, -base[:, 1], base.sum(axis=1)]) * 1.0
     X[base[:, 0] == rng.integers(8), 2] = np.nan
     model = cart(max_depth=3).fit(X, base @ [2, 1] + rng.normal(size=120))
-    nodes, paths = as_tree(model, X)._nodes, model.decision_path(X).toarray() > 0
+    nodes, fitted = as_tree(model, X)._nodes, model.tree_
+    # The decision_path of scikit-learn 1.6 sends missing values astray.
+    paths = model.apply(X)[:, np.newaxis] == np.arange(fitted.node_count)
+    for node in np.flatnonzero(fitted.children_left >= 0)[::-1]:
+        children = [fitted.children_left[node], fitted.children_right[node]]
+        paths[:, node] = paths[:, children].any(axis=1)
     for split in nodes.splits.tolist():
         here = paths[:, nodes.ids[split]]
         left = paths[here, nodes.ids[split + 1]]
