@@ -30,6 +30,7 @@ from sklearn_treestab.tree._routes import (
     Route,
     Routes,
 )
+from sklearn_treestab.tree._schema import type_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
@@ -304,9 +305,9 @@ class _Types:
 
     def _holds_categories(self, feature: int) -> bool:
         with suppress(ValueError):  # X may lack a column that no split needs
-            values = read_column(self.table, self.locate([feature])[0])
-            if isinstance(values, Factor):
-                return values.declared or not _are_flags(values)
+            position = self.locate([feature])[0]
+            is_declared = getattr(read_column(self.table, position), "declared", False)
+            return is_declared or type_of(self.table, position) == "text"
         return False
 
 

@@ -133,7 +133,7 @@ def test_fresh_rows():
             sample_weight=weights,
         )
     )
-    assert "75 fresh rows" in fitted.summary()
+    assert "50 fresh rows of positive weight" in fitted.summary()
 
 
 def test_rows_of_weight_zero_do_not_stretch_ranges():

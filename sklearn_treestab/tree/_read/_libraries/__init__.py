@@ -50,7 +50,8 @@ def require_reader(core: Any, name: str = "model") -> Reader:
         raise TypeError(
             f"{name} is or ends in {type(core).__name__}, which has no trees that "
             "can be read. For rules, distil it with learners.DistilledTreeClassifier "
-            "or DistilledTreeRegressor. As it is, it works in StabilityCV, "
-            "change_report, and AnchoredClassifier or AnchoredRegressor."
+            "or DistilledTreeRegressor. As it is, it works with measures of "
+            "predictions such as agreement, in change_report, and in "
+            "AnchoredClassifier or AnchoredRegressor."
         )
     return reader
