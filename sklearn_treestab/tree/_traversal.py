@@ -14,6 +14,8 @@ import numpy as np
 #: So many rows take each step together. Their steps do not wait for each other, which
 #: hides the time that the processor needs to fetch a node.
 BLOCK = 48
+#: Up to this many columns, fetching a block's rows in order beats fetching at random.
+NARROW = 48
 
 
 def descend(
@@ -25,10 +27,23 @@ def descend(
     ``targets``, and three in ``limits``: its bound (NaN for categories) and the two
     ends of its sentinel's range. A ``plain`` tree has no categories or sentinels.
     """
-    active = np.empty(BLOCK, np.intp)
+    active, lowest = np.empty(BLOCK + 1, np.intp), 0
+    # A read brings 64 bytes of memory along, so one value in each such line will do.
+    down = across = 1
+    if values.strides[0] < values.strides[1]:
+        down = 64 // values.itemsize
+    else:
+        across = 64 // values.itemsize
+    width = (values.shape[1] + across - 1) // across * (values.shape[1] <= NARROW)
     for block in range((len(rows) + BLOCK - 1) // BLOCK):
+        first, count = block * BLOCK, min(BLOCK, len(rows) - block * BLOCK)
+        for walk in range((count + down - 1) // down):
+            row = rows[first + walk * down]
+            for place in range(width):
+                lowest += values[row, place * across] > 0
+        active[BLOCK] = lowest  # or the compiler would drop those reads
         count = 0
-        for walk in range(block * BLOCK, min((block + 1) * BLOCK, len(rows))):
+        for walk in range(first, min(first + BLOCK, len(rows))):
             active[count] = walk
             count += at[walk] >= 0
         while count:
