@@ -337,6 +337,14 @@ def _fit_params(
 ) -> dict[str, Any]:
     """Return the arguments of the estimator's ``fit``."""
     estimator, params = model.estimator_, dict(params)
+    for name, value in params.items():
+        is_offset = name.split("__")[-1] in ("init_score", "base_margin", "baseline")
+        if is_offset and value is not None:
+            raise ValueError(
+                f"{name} cannot be used: a blend is judged, and predicts, without an "
+                "offset for each row. Make it a column of X. For an exposure, fit "
+                "y / exposure with sample_weight=exposure."
+            )
     if routing_enabled():
         params = (
             dict(process_routing(model, "fit", **params).estimator.fit)

@@ -390,3 +390,10 @@ def test_the_package_takes_a_blend_as_any_fitted_model():
 def test_bad_input(model, arguments, message):
     with pytest.raises((ValueError, TypeError), match=message):
         clone(model).fit(**{"X": X, "y": Y, "seen": False} | arguments)
+
+
+@pytest.mark.parametrize("name", ["init_score", "base_margin", "last__baseline"])
+@pytest.mark.parametrize("previous", [None, LIVE])
+def test_an_offset_for_each_row_is_refused(previous, name):
+    with pytest.raises(ValueError, match=f"{name} cannot be used"):
+        Classifier(previous).fit(X, Y, seen=False, **{name: np.ones(len(Y))})
