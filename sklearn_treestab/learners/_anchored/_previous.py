@@ -40,6 +40,8 @@ from sklearn_treestab.utils._validation import ParameterError
 
 #: In fewer rows, a column that is often missing may be all missing by chance.
 _LEAST_ROWS_OF_A_BLANK = 200
+#: A class has vanished if the rows would lack it by a smaller chance than this.
+_UNLIKELY = 0.001
 
 
 @dataclass(frozen=True)
@@ -259,6 +261,17 @@ def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
             f"y has the class {given!r} where previous has {own!r}: they differ only "
             "in spelling. Relabel y, or start anew with previous=None."
         )
+    if len(old) == 2 and (added := [one for one in new if one not in old]):
+        shares = nodes.probabilities if nodes.observed is None else nodes.observed
+        gone = int(old[0] in new)
+        share = 0.5 if shares is None else shares[0, gone]
+        count = len(rows) if rows.groups is None else rows.groups.max() + 1
+        if old[gone] not in new and (1 - share) ** count < _UNLIKELY:
+            raise ValueError(
+                f"y lacks the class {old[gone]!r} of previous and has the new class "
+                f"{added[0]!r}, so its labels seem to be recoded. Relabel y as {old}, "
+                "or start anew with previous=None."
+            )
     labels = sorted({*new, *old})
     places = {label: place for place, label in enumerate(labels)}
     if len(labels) > len(new):

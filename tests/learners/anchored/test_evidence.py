@@ -182,3 +182,18 @@ def test_class_weights_do_not_hide_the_remembered_rates(weights):
     )
     assert_allclose(found.n_rows, expected.n_rows)
     assert_allclose(found.observed, expected.observed)
+
+
+def test_recoded_classes_are_refused_if_the_rows_can_show_it():
+    labels = 1 * (y > np.median(y))
+    old = cart().fit(X, labels)
+    with pytest.raises(ValueError, match=r"lacks the class 0.* has the new class 2"):
+        Classifier(old).fit(X, labels + 1)
+    appears = np.where(np.arange(len(y)) % 9 == 0, 2, labels)
+    for target, classes in (
+        (appears, [0, 1, 2]),
+        (0 * labels, [0, 1]),
+        ([1, 2], [0, 1, 2]),
+    ):
+        model = Classifier(old).fit(X[: len(target)], target)
+        assert model.classes_.tolist() == classes
