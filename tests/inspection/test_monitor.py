@@ -1,6 +1,7 @@
 """The monitor: its alarms by simulation, its tables by direct sums, and bad input."""
 
 import sqlite3
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,9 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import AnchoredTreeClassifier, Tree, as_tree
+from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection import monitor_counts, monitor_segments
+from sklearn_treestab.tree._schema import Schema
 
 SIZE, N_PERIODS = 500, 8
 PERIODS = np.arange(SIZE * N_PERIODS) // SIZE
@@ -467,3 +470,49 @@ def test_bad_rows(change, message):
     options = {"model": approve(rng), "X": X, "y": y, "periods": np.arange(6000) % 2}
     with pytest.raises((ValueError, TypeError), match=message):
         monitor_segments(**options | change)
+
+
+def test_the_verdict_says_that_complete_until_is_before_every_period():
+    rng = np.random.default_rng(0)
+    model, periods = approve(rng), 202401 + PERIODS
+    monitor = monitor_segments(model, *draw(rng), periods=periods, complete_until=6)
+    assert (
+        "complete_until is 6, which is before the first period, 202401"
+        in monitor.verdict
+    )
+
+
+def test_a_tree_without_a_schema_warns_of_a_respelled_category():
+    X = pd.DataFrame({"region": np.resize(["north", "south", "west"], PERIODS.size)})
+    y = np.random.default_rng(0).random(len(X)) < 0.1 + 0.3 * (X["region"] == "north")
+    model = make_pipeline(
+        OneHotEncoder(handle_unknown="ignore"), DecisionTreeClassifier(max_depth=1)
+    ).fit(X, y)
+    nodes = as_tree(model, X, y)._nodes
+    # As in JSON format 2. Its splits need not list every category.
+    tree = Tree(replace(nodes, schema=Schema.of(["region"])))
+    assert not len(
+        monitor_segments(tree, X.replace("west", "east"), periods=PERIODS).alarms[
+            "text"
+        ]
+    )
+    monitor = monitor_segments(tree, X.replace("north", "North"), periods=PERIODS)
+    assert "'North' (known as 'north')" in " ".join(monitor.alarms["text"])
+
+
+def test_a_category_that_xgboost_refuses_is_named():
+    xgboost = pytest.importorskip("xgboost", minversion="3.1")
+    X = pd.DataFrame({"region": np.resize(["North", "South"], PERIODS.size)})
+    # XGBoost 3.2 refuses only a category that sorts after all that it knows.
+    X, live, new = (
+        X.replace("South", one).astype("category") for one in ("South", "south", "West")
+    )
+    y = X["region"] == "North"
+    model = xgboost.XGBClassifier(n_estimators=2, enable_categorical=True).fit(X, y)
+    cause = "'region' of X has the category 'south' where the model has 'South'"
+    with pytest.raises(ValueError, match=cause):
+        monitor_segments(model, live, periods=PERIODS, reference=(X, y))
+    with pytest.raises(ValueError, match=cause):
+        change_report(model, model, live, y)
+    with pytest.raises(ValueError, match="'region' of X has the category 'West', "):
+        change_report(model, model, new)

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
 from sklearn_treestab.inspection._monitor._tally import USUAL_GROUP
+from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import category_codes
 from sklearn_treestab.tree._schema import Schema, look_alikes, type_of
 from sklearn_treestab.utils import Array
@@ -76,11 +77,16 @@ def find_faults(
         if (at := _place(schema, now, feature)) is None:
             continue
         if reference is None:
-            if own.categories:
+            if known := own.categories or _listed(baseline.nodes, feature):
                 assert baseline.nodes.n_rows is not None
                 # By Good and Turing, as many are new as were seen only once.
-                most = alike * len(own.categories) / max(baseline.nodes.n_rows[0], 1)
-                yield _unknown(name, _factor(now, at), own.categories, min(most, 1))
+                most = alike * len(known) / max(baseline.nodes.n_rows[0], 1)
+                new = _factor(now, at)
+                if not own.categories:  # splits may list only some, so others pass
+                    twins = look_alikes(new.values, known)
+                    others = (one for one in new.values if not is_missing(one))
+                    known += tuple(as_category(k) for k in others if k not in twins)
+                yield _unknown(name, new, known, min(most, 1))
             continue
         if (was := _place(schema, then[0], feature)) is None:
             if feature in used and baseline.bands is None:
@@ -109,6 +115,12 @@ def find_faults(
                 yield _out_of_range(name, values[0], values[1][~blanks[1]], alike)
         expected = np.average(blanks[1], weights=weights)
         yield Fault(name, "missing values", expected, False, np.flatnonzero(blanks[0]))
+
+
+def _listed(nodes: Nodes, feature: int) -> tuple[Any, ...]:
+    """Return the categories that the splits on a feature name."""
+    splits = [one for at, one in nodes.branches.items() if nodes.feature[at] == feature]
+    return tuple(dict.fromkeys(k for groups in splits for one in groups for k in one))
 
 
 def _has_columns(X: Any) -> bool:

@@ -34,6 +34,7 @@ class Findings:
     ) -> None:
         self.baseline, self.tally, self.nodes = baseline, tally, baseline.nodes
         self.n_complete, self.alpha = tally.n_complete(complete_until), alpha
+        self.complete_until = complete_until
         assert self.nodes.observed is not None
         assert self.nodes.n_rows is not None
         assert self.nodes.n_effective is not None
@@ -281,6 +282,13 @@ class Findings:
                 f"No retraining is due: over {plural(judged, 'complete period')}, no "
                 "rate has moved by more than chance explains."
             )
+        elif self.complete_until is not None and not done:
+            last, first = period_text(self.complete_until), period_text(periods[0])
+            text = (
+                f"No rate was tested: complete_until is {last}, which is before the "
+                f"first period, {first}. It names the last period whose outcomes are "
+                "all in, and is no count of periods."
+            )
         else:
             text = "No period is complete with outcomes yet, so no rate was tested."
         if n_warnings:
@@ -294,7 +302,8 @@ class Findings:
             waiting = self._when(done, len(periods) - 1)
             text += f" The outcomes {waiting} do not count yet."
         stalled = self.tally.n_outcomes[done:].sum(axis=1)
-        if (stalled > 0.9 * self.tally.n_rows[done:].sum(axis=1)).sum() > 1:
+        n_stalled = (stalled > 0.9 * self.tally.n_rows[done:].sum(axis=1)).sum()
+        if n_stalled > 1 and self.complete_until is None:
             text += " If those that are missing will never come, pass complete_until."
         return text
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
@@ -20,11 +19,11 @@ from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS, _Echo
 from sklearn_treestab.tree._read._libraries import find_reader
 from sklearn_treestab.tree._read._libraries._protocol import Reader
-from sklearn_treestab.tree._read._libraries._xgboost import XGBoostReader, _categories
+from sklearn_treestab.tree._read._libraries._xgboost import new_categories
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._wrappers import is_search, unwrap
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import Factor, column_names, plain, read_column
+from sklearn_treestab.utils._dataframes import column_names, plain
 
 #: The class that is predicted once its probability reaches a number, and that number.
 Threshold = tuple[Any, float]
@@ -164,27 +163,15 @@ def _lost_columns(view: ModelView) -> list[str]:
 
 def _without_new_categories(view: ModelView) -> Any:
     """Return the rows with missing values for the categories that XGBoost refuses."""
-    core, X, given = view.parts.core, view.X, column_names(view.X) or []
-    if not given or not XGBoostReader().accepts(core):
-        return X
-    booster = core.get_booster() if hasattr(core, "get_booster") else core
-    outer = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    forest = outer.get("gbtree", outer)["model"]
-    for place, name in enumerate(booster.feature_names or ()):
-        if name not in given or booster.feature_types[place] != "c":
-            continue
-        known = _categories(forest, None, place)
-        column = read_column(X, given.index(name))
-        if known and isinstance(column, Factor) and set(column.values) - set(known):
-            frame = nw.from_native(X, eager_only=True)
-            if frame.implementation.is_pandas():
-                X = X.assign(
-                    **{name: X[name].astype("category").cat.set_categories(known)}
-                )
-            else:
-                text = nw.col(name).cast(nw.String)
-                kept = nw.when(text.is_in(known)).then(text).cast(nw.Enum(known))
-                X = frame.with_columns(kept.alias(name)).to_native()
+    X = view.X
+    for name, _, known in new_categories(view.parts.core, X):
+        frame = nw.from_native(X, eager_only=True)
+        if frame.implementation.is_pandas():
+            X = X.assign(**{name: X[name].astype("category").cat.set_categories(known)})
+        else:
+            text = nw.col(name).cast(nw.String)
+            kept = nw.when(text.is_in(known)).then(text).cast(nw.Enum(known))
+            X = frame.with_columns(kept.alias(name)).to_native()
     return X
 
 

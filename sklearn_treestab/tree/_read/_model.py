@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -28,6 +29,7 @@ from sklearn_treestab.tree._read._libraries._protocol import (
     UnreadableTreeError,
 )
 from sklearn_treestab.tree._read._libraries._sklearn import DecisionTreeReader
+from sklearn_treestab.tree._read._libraries._xgboost import new_categories
 from sklearn_treestab.tree._read._pipeline._rewrite import step_name
 from sklearn_treestab.tree._read._pipeline._trace import (
     in_ensemble_columns,
@@ -36,6 +38,7 @@ from sklearn_treestab.tree._read._pipeline._trace import (
 )
 from sklearn_treestab.tree._read._wrappers import Steps, unwrap
 from sklearn_treestab.tree._routes import OTHER_FORMS, Form, NoRouteError
+from sklearn_treestab.tree._schema import look_alikes
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, select_columns, take_rows
@@ -125,14 +128,16 @@ class ModelView:
         return ModelView(self.model, take_rows(self.X, rows), self.name).leaves()
 
     def predict(self) -> Array:
-        values = np.asarray(self._predictor.predict(self._predictor_rows()))
+        with self._naming_categories():
+            values = np.asarray(self._predictor.predict(self._predictor_rows()))
         # CatBoost gives the labels of several classes as a column.
         return values[:, 0] if values.shape[1:] == (1,) else values
 
     def probabilities(self) -> tuple[Array, Array]:
         """Return the class labels, and one column of probabilities for each."""
         rows = self._predictor_rows()
-        return self.classes(), np.asarray(self._predictor.predict_proba(rows))
+        with self._naming_categories():
+            return self.classes(), np.asarray(self._predictor.predict_proba(rows))
 
     def classes(self) -> Array:
         """Return a classifier's labels, of which its core may know only codes."""
@@ -241,13 +246,34 @@ class ModelView:
     @cached_property
     def _own_leaves(self) -> Array | None:
         reader = require_reader(self.parts.core, self.name)
-        leaves = reader.leaves(self.parts.core, self._core_rows)
+        with self._naming_categories():
+            leaves = reader.leaves(self.parts.core, self._core_rows)
         return None if leaves is None else np.asarray(leaves, dtype=np.intp)
 
     @cached_property
     def _member_rows(self) -> Any:
         reader = require_reader(self.parts.core, self.name)
         return reader.member_rows(self.parts.core, self._core_rows)
+
+    @contextmanager
+    def _naming_categories(self) -> Iterator[None]:
+        """Name the column behind XGBoost's refusal of a category."""
+        try:
+            yield
+        except ValueError as error:
+            if type(error).__name__ != "XGBoostError":
+                raise
+            for name, new, known in new_categories(self.parts.core, self._core_rows):
+                cause = (
+                    f"{new[0]!r}, which XGBoost refuses since it was not fitted on it"
+                )
+                for given, own in look_alikes(new, known).items():
+                    cause = f"{given!r} where the model has {own!r}"
+                raise ValueError(
+                    f"Column {name!r} of X has the category {cause}. Spell it as "
+                    "before, or make it missing by setting the training categories."
+                ) from error
+            raise
 
     def _predictor_rows(self) -> Any:
         if not self.parts.steps:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise, repeat
@@ -27,6 +27,7 @@ from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
     as_category,
+    column_names,
     default_names,
     is_frame,
     read_column,
@@ -99,6 +100,23 @@ class XGBoostReader(Reader):
             )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
+
+
+def new_categories(model: Any, X: Any) -> Iterator[tuple[str, list[Any], list[Any]]]:
+    """List the columns with categories that XGBoost refuses: name, those, its own."""
+    if not (given := column_names(X)) or not XGBoostReader().accepts(model):
+        return
+    booster = model.get_booster() if hasattr(model, "get_booster") else model
+    outer = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    forest = outer.get("gbtree", outer)["model"]
+    for place, name in enumerate(booster.feature_names or ()):
+        if name not in given or booster.feature_types[place] != "c":
+            continue
+        known = _categories(forest, None, place)
+        column = read_column(X, given.index(name))
+        values = column.values if isinstance(column, Factor) else ()
+        if known and (new := set(values) - set(known)):
+            yield name, sorted(new, key=str), known
 
 
 def _nested(
