@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import check_scoring
+from sklearn.metrics import check_scoring, log_loss
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -399,9 +399,18 @@ class _History:
         rows = []
         for policy, old in before.items():
             new = after[policy]
-            # With routing on, a scorer would refuse weights that it has not requested.
-            with config_context(enable_metadata_routing=False):
-                score = check_scoring(new, scoring)(new, X, y, **params)
+            try:
+                score = _score(new, X, y, scoring, params)
+            except ValueError as error:
+                held = np.unique(check_ids(y, "y")).tolist()
+                if not is_classifier(new) or set(held) == set(new.classes_):
+                    raise
+                raise ValueError(
+                    f"The period {self.labels[time]} has the classes {held[:10]}, and "
+                    f"the model of {policy!r} knows {new.classes_.tolist()[:10]}, so "
+                    "it cannot be scored. Join periods or widen window until each has "
+                    "all classes, or use a score of labels, such as 'accuracy'."
+                ) from error
             row = {"policy": policy, "n_rows": require_rows(X), "score": float(score)}
             views = [ModelView(model, X, "estimator") for model in (old, new)]
             rows.append(row | self._changes(views, weights, decision))
@@ -434,6 +443,18 @@ class _History:
             "adjusted_region": get_measure("adjusted_region").compute(models, pair)[0],
             "n_splits": len(trees[1].splits),
         }
+
+
+def _score(model: Any, X: Any, y: Any, scoring: Any, params: Any) -> float:
+    if scoring == "neg_log_loss" and hasattr(model, "predict_proba"):
+        # The stock scorer takes the classes from y, which may lack some.
+        y, shares = check_ids(y, "y"), model.predict_proba(X)
+        if not set(y) <= set(model.classes_):
+            raise ValueError("The log loss of a class that a model lacks is infinite.")
+        return -log_loss(y, shares, labels=model.classes_, **params)
+    # With routing on, a scorer would refuse weights that it has not requested.
+    with config_context(enable_metadata_routing=False):
+        return check_scoring(model, scoring)(model, X, y, **params)
 
 
 def _share_kept(old: Nodes, new: Nodes) -> float:

@@ -5,6 +5,7 @@ import pytest
 from joblib import parallel_config
 from scipy import sparse
 from sklearn import config_context
+from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import PoissonRegressor
@@ -258,3 +259,16 @@ def test_an_anchored_tree_lends_its_budget_and_not_its_previous(table):
 def test_bad_input(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         backtest(**options)
+
+
+@pytest.mark.parametrize("learner", [TREE, RandomForestClassifier(3, random_state=0)])
+def test_log_loss_where_a_period_lacks_a_class(learner):
+    y = np.where((X[:, 2] > 0.8) & (PERIODS != 4), 2, Y)
+    table = backtest(learner, y=y, window=1, scoring="neg_log_loss")
+    first = clone(learner).fit(X[PERIODS == 0], y[PERIODS == 0])
+    shares = first.predict_proba(X)[np.arange(len(y)), y][PERIODS == 4]
+    score = table.query("period == 4 and policy == 'never retrain'")["score"].item()
+    assert score == pytest.approx(np.log(shares.clip(np.finfo(float).eps)).mean())
+    y = np.where((X[:, 2] > 0.8) & (PERIODS != 2), 2, Y)
+    with pytest.raises(ValueError, match=r"period 3 .* 'refit'.* widen window"):
+        backtest(learner, y=y, window=1, scoring="neg_log_loss")
