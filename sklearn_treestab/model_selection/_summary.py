@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
 from sklearn_treestab.metrics import perturbation_curve
@@ -61,6 +62,9 @@ def headline(run: Run, then: str | None = None) -> tuple[str, str, str]:
     traits = traits_of(run.estimator, fitted=False)
     figure = f"{traits.name}: {number(estimate.mean)} by {name}{interval}."
     scale = f"({measure.meaning})"
+    has_labels = is_classifier(run.estimator) and run.full is not None
+    if has_labels and run.is_constant(run.full, labels=True):
+        figure += " The model of all rows gives every row the same label."
     if overlap := run.data.overlap(run.alive):
         return (
             f"Likeness of overlapping fits of {figure}",

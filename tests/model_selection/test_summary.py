@@ -10,7 +10,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_treestab import ReplicatedEstimator, StabilityCV, pairwise_stability
+from sklearn_treestab import (
+    ReplicatedEstimator,
+    StabilityCV,
+    make_stability_search,
+    pairwise_stability,
+)
+from sklearn_treestab.display._report._record import search_table
 from sklearn_treestab.learners import AnchoredTreeClassifier
 from sklearn_treestab.model_selection import Bootstrap, _summary
 from sklearn_treestab.utils._estimators import score_name
@@ -184,3 +190,15 @@ def test_a_printed_interval_has_only_possible_values(name, expected):
     run = StabilityCV(tree(), n_repeats=3, measures=name).fit(X, Y)
     run.summary_ |= {"ci_low": [-0.1], "ci_high": [1.1]}
     assert "{:.3f} to {:.3f}".format(*expected) in run.summary()
+
+
+def test_a_model_that_gives_all_rows_one_label_is_called_so():
+    rare = (NOISE[:, 0] > 0.5) & (np.arange(300) % 4 == 0)
+    for y, is_said in (rare, True), (NOISE[:, 0] > 0.5, False):
+        stump = tree(max_depth=1, min_samples_leaf=60)
+        headline = StabilityCV(stump, n_repeats=2).fit(NOISE, y).headline()
+        search = make_stability_search(stump, {"max_depth": [1]}, cv=3, n_replicas=2)
+        summary = search.refit.summary(search.fit(NOISE, y).cv_results_)
+        assert search_table(search)["scores"] == ["accuracy", "stability"]
+        for text in headline, summary:
+            assert ("every row the same label" in " ".join(text.split())) == is_said
