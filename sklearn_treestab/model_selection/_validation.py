@@ -50,6 +50,7 @@ from sklearn_treestab.tree._read._model import ModelView, traits_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
 from sklearn_treestab.utils._estimators import (
+    NEEDS_ENCODER,
     clone_model,
     fit_clone,
     make_router,
@@ -430,6 +431,8 @@ def _report_failures(
     details = "\n".join(f"{n} failed with:\n{error}" for error, n in errors.items())
     advice = f"Set error_score='raise' to debug this.\n\n{details}"
     if not len(run.alive):
+        if (cause := details.splitlines()[-1]).endswith(NEEDS_ENCODER):
+            advice = cause.removeprefix("ValueError: ")
         raise ValueError(
             f"All the {len(fits)} fits failed, or their models could not predict. "
             + advice

@@ -22,9 +22,13 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab.utils import Array
-from sklearn_treestab.utils._dataframes import take_rows, writable
+from sklearn_treestab.utils._dataframes import column, column_names, take_rows, writable
 from sklearn_treestab.utils._validation import (
     n_rows,
+)
+
+NEEDS_ENCODER = (
+    "so put the estimator in a pipeline behind an encoder of it, such as OneHotEncoder."
 )
 
 
@@ -132,7 +136,18 @@ def fit_clone(
     if rows is not None:
         params = take_params(params, rows, n_rows(X))
         X, y = take_rows(X, rows), take_rows(y, rows)
-    return fit_model(clone_model(estimator), writable(X), y, params)
+    try:
+        return fit_model(clone_model(estimator), writable(X), y, params)
+    except ValueError as error:
+        if str(error).startswith("could not convert string to float"):
+            width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
+            for at, name in enumerate(column_names(X) or range(width)):
+                texts = {one for one in column(X, at) if isinstance(one, str)}
+                if any(repr(one) in str(error) for one in texts):
+                    raise ValueError(
+                        f"Column {name!r} of X holds text ({error}), {NEEDS_ENCODER}"
+                    ) from None
+        raise
 
 
 def fit_model(model: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Any:

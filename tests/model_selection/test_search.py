@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 from sklearn_treestab import (
     MostStableWithin,
     ReplicatedEstimator,
+    StabilityCV,
     make_stability_scorer,
     make_stability_search,
 )
@@ -175,3 +176,16 @@ def test_a_stored_table_still_tells_constant_from_perfect(store, measure):
     assert rule.summary(table).startswith("2 of 3 candidates")
     with pytest.raises(ValueError, match="never splits"):
         rule(table[:1])
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_text_without_an_encoder_is_named(dtype):
+    rows = pd.DataFrame({"size": NOISE, "region": np.where(XOR, "north", "south")})
+    rows, cause = rows.astype({"region": dtype}), "'region' of X holds text.*Encoder"
+    with pytest.raises(ValueError, match=cause) as caught:
+        StabilityCV(tree(), n_repeats=2).fit(rows, XOR)
+    assert "Traceback" not in str(caught.value)
+    with pytest.raises(ValueError, match="Column 1 of X holds text"):
+        StabilityCV(tree(), n_repeats=2).fit(rows.to_numpy(), XOR)
+    with pytest.raises(ValueError, match=cause):
+        make_stability_search(tree(), {"max_depth": [1]}, cv=2).fit(rows, XOR)
