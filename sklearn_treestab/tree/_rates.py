@@ -256,8 +256,11 @@ def leaf_intervals(nodes: Nodes, *, fresh: bool = False) -> tuple[Array, Array]:
         return np.array([centre - half_width, centre + half_width])
 
     plain = around(nodes.observed, nodes.variance)
+    floor: Any = -np.inf
+    if nodes.learner.get("criterion") == "poisson" and not nodes.recipe.target:
+        floor = np.minimum(nodes.observed, 0)
     if fresh:
-        return plain[0], plain[1]
+        return np.maximum(plain[0], floor), plain[1]
     lost, variance = _luck(nodes, count, 1), nodes.variance
     stretch = _stretch(nodes, nodes.observed, lost)
     if variance is None:
@@ -282,7 +285,7 @@ def leaf_intervals(nodes: Nodes, *, fresh: bool = False) -> tuple[Array, Array]:
     excess = np.maximum(np.ptp(ends, axis=0) / (_WIDTH * width), 1)
     ends[:, is_sure] = (nodes.observed + (ends - nodes.observed) / excess)[:, is_sure]
     low, high = ends if variance is not None else np.clip(ends, 0, 1)
-    return low, high
+    return np.maximum(low, floor), high
 
 
 def without_luck(nodes: Nodes, count: Array, decay: float) -> Array:

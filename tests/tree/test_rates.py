@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from sklearn_treestab import Tree, as_tree
+from sklearn_treestab import AnchoredTreeRegressor, Tree, as_tree
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._rates import leaf_intervals, with_observed
 
@@ -194,3 +194,12 @@ def test_format_2_still_loads():
 def test_broken_format_2(old, new, message):
     with pytest.raises(ValueError, match=message):
         Tree.from_json(FORMAT_2.replace(old, new))
+
+
+def test_the_interval_of_a_poisson_mean_stops_at_zero():
+    X, y = np.arange(60.0)[:, None] // 30, np.r_[1, np.zeros(29), np.arange(30) % 5]
+    old = DecisionTreeRegressor(criterion="poisson").fit(X, y)
+    for tree in as_tree(old, X, y), as_tree(AnchoredTreeRegressor(old).fit(X, y)):
+        assert "[0.00, " in str(tree)
+    # Another tree's target may well be negative.
+    assert "[-0." in str(as_tree(DecisionTreeRegressor().fit(X, y), X, y))
