@@ -49,6 +49,7 @@ from sklearn_treestab.utils._dataframes import (
     read_column,
     take_columns,
     take_rows,
+    time_columns,
     writable,
 )
 
@@ -426,6 +427,7 @@ class _OneHot:
         self.rows = rows
         columns = [IGNORED] * len(rows.names)
         sources: list[tuple[int, int]] = []
+        times = time_columns(rows.table)
         for feature in order:
             kind = "any" if old is None else old.schema.columns[feature].kind
             if kind not in ("number", "category"):
@@ -434,6 +436,13 @@ class _OneHot:
                     rows, feature
                 )
                 kind = "category" if is_text else "number"
+            if kind == "number" and old is not None and feature in times:
+                raise TypeError(
+                    f"Column {rows.names[feature]!r} of X holds dates or durations, "
+                    "which an update cannot split. Pass the counts that previous read, "
+                    "in the same unit, to fit and to predict: .astype('int64') in "
+                    "pandas, or .to_physical() in polars."
+                )
             if kind == "number":
                 columns[feature] = NUMBER
                 sources.append((feature, -1))

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
@@ -213,3 +214,17 @@ def test_the_parameters_of_previous_cannot_be_set():
 def test_bad_seen_and_groups_are_refused(given, message):
     with pytest.raises(ValueError, match=message):
         Classifier().fit(np.eye(6), [0, 1] * 3, **given)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_dates_are_refused_with_a_way_out_that_works(zone):
+    dates = pd.DataFrame({"day": pd.date_range("2024", periods=100, tz=zone)})
+    target = 1.0 * (np.arange(100) >= 40)
+    old = DecisionTreeRegressor(max_depth=1).fit(dates, target)
+    for previous in old, as_tree(old, dates):
+        with pytest.raises(TypeError, match=r"'day' of X holds dates.*astype..int64"):
+            Regressor(previous).fit(dates, target)
+        counts = dates.astype("int64")
+        model = Regressor(previous).fit(counts, target)
+        assert model.changes_["action"].tolist() == ["kept"]
+        assert_allclose(model.predict(counts), target)
