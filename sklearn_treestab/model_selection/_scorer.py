@@ -376,19 +376,6 @@ class TradeoffScorer(WeightedScorer):
         return accepts_weights(self.scoring)
 
 
-class OneLabelScorer(WeightedScorer):
-    """Scores 1 if a classifier gives all rows one label, for a search's summary."""
-
-    _request = False
-
-    def __repr__(self) -> str:
-        return "OneLabelScorer()"
-
-    def __call__(self, estimator: Any, X: Any, y: Any = None, **_: Any) -> float:
-        labels = np.asarray(estimator.predict(X))
-        return float((labels == labels[0]).all())
-
-
 def accepts_weights(scoring: Any) -> bool:
     """Say whether a scorer, or the one of this name, takes ``sample_weight``."""
     if scoring is None:

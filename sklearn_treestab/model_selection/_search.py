@@ -19,7 +19,6 @@ from sklearn_treestab.metrics._registry import (
 from sklearn_treestab.model_selection._refit import require_refittable
 from sklearn_treestab.model_selection._replicated import ReplicatedEstimator
 from sklearn_treestab.model_selection._scorer import (
-    OneLabelScorer,
     check_one_scoring,
     make_stability_scorer,
 )
@@ -85,8 +84,7 @@ def make_stability_search(
         Not yet fitted. After ``fit``, the picked model is
         ``search.best_estimator_.estimator_``, and
         ``search.refit.summary(search.cv_results_)`` explains the pick. In the search's
-        own tables, the names of parameters begin with ``estimator__``, and a
-        classifier's ``one_label`` is 1 where it gave all rows of a fold one label.
+        own tables, the names of parameters begin with ``estimator__``.
 
     Examples
     --------
@@ -139,9 +137,6 @@ def make_stability_search(
         for one in grid.param_grid
     ]
     name = score_name(estimator, scoring)
-    scorers = {name: scoring, "stability": stability}
-    if is_classifier(estimator):
-        scorers["one_label"] = OneLabelScorer()
     return GridSearchCV(
         ReplicatedEstimator(
             estimator,
@@ -149,7 +144,7 @@ def make_stability_search(
             random_state=fixed_seed(random_state),
         ),
         nested[0] if isinstance(param_grid, Mapping) else nested,
-        scoring=scorers,
+        scoring={name: scoring, "stability": stability},
         refit=MostStableWithin(name, n_se=n_se, tolerance=tolerance, measure=measure),
         cv=cv,
         n_jobs=n_jobs,

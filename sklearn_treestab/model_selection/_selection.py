@@ -161,14 +161,6 @@ class MostStableWithin(str):
             )
         else:
             verdict = "The pick is more stable than each of the others, beyond noise."
-        if "mean_test_one_label" in cv_results:
-            folds = split_scores(cv_results, "one_label")[:, qualified[0]]
-            if count := np.count_nonzero(folds == 1):
-                verdict += (
-                    f" In {count} of {len(folds)} folds the pick gives every row the "
-                    "same label. If labels matter, weigh the classes, or score by "
-                    "'balanced_accuracy'."
-                )
         names = self.performance, self.stability
         means = candidate_scores(cv_results, *names)[:2]
         errors = [standard_errors(split_scores(cv_results, name)) for name in names]

@@ -13,10 +13,8 @@ from sklearn.tree import DecisionTreeRegressor
 from sklearn_treestab import (
     ReplicatedEstimator,
     StabilityCV,
-    make_stability_search,
     pairwise_stability,
 )
-from sklearn_treestab.display._report._record import search_table
 from sklearn_treestab.learners import AnchoredTreeClassifier
 from sklearn_treestab.model_selection import Bootstrap, _summary
 from sklearn_treestab.utils._estimators import score_name
@@ -197,8 +195,4 @@ def test_a_model_that_gives_all_rows_one_label_is_called_so():
     for y, is_said in (rare, True), (NOISE[:, 0] > 0.5, False):
         stump = tree(max_depth=1, min_samples_leaf=60)
         headline = StabilityCV(stump, n_repeats=2).fit(NOISE, y).headline()
-        search = make_stability_search(stump, {"max_depth": [1]}, cv=3, n_replicas=2)
-        summary = search.refit.summary(search.fit(NOISE, y).cv_results_)
-        assert search_table(search)["scores"] == ["accuracy", "stability"]
-        for text in headline, summary:
-            assert ("every row the same label" in " ".join(text.split())) == is_said
+        assert ("every row the same label" in " ".join(headline.split())) == is_said

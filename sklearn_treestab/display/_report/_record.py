@@ -160,7 +160,7 @@ def search_table(search: Any) -> dict[str, Any]:
     keys = [
         key.removeprefix("mean_test_")
         for key in results
-        if key.startswith("mean_test_") and key != "mean_test_one_label"
+        if key.startswith("mean_test_")
     ]
     first = search.refit if isinstance(search.refit, str) else keys[0]
     ranked = np.argsort(-np.asarray(results[f"mean_test_{first}"]), kind="stable")
