@@ -25,6 +25,7 @@ from sklearn_treestab.learners._blend._columns import Columns
 from sklearn_treestab.learners._blend._members import (
     Blend,
     is_blend,
+    peel,
     tolerant,
 )
 from sklearn_treestab.learners._blend._previous import (
@@ -64,7 +65,7 @@ _TOLERANCE = 0.05
 class AnchoredModel(Anchor):
     """What the anchored classifier and regressor share."""
 
-    _FITTED = ("_scale", "_floors", "_threshold")
+    _FITTED = ("_scale", "_floors", "_threshold", "_restart_rows")
     estimators_: list[Any]
     weights_: Array
     offset_: Array
@@ -271,7 +272,7 @@ def fit_together(
     for model in models:
         for name in ("estimators_", "feature_names_in_", "n_features_in_"):
             vars(model).pop(name, None)
-        model.estimator_ = clone(estimator)
+        model.estimator_, model._restart_rows = clone(estimator), 0
 
     count = require_rows(X)
     X, _ = indexable(X, None)
@@ -304,11 +305,13 @@ def fit_together(
             blend = Blend.of(tolerant(fitted), scale, labels)
             model._store(blend, 1.0, blend.offset, X)
         else:
-            update = Update(olds.pop(0), refits)
+            restart_rows = getattr(peel(model.previous), "_restart_rows", 0)
+            update = Update(olds.pop(0), refits, restart_rows)
             blend, step, shift = update.result(cost, limits, model.previous)
             if columns and step:
                 columns.check(refits.whole)
             model._store(blend, step, shift, X)
+            model._restart_rows = update.restart_rows(step)
 
 
 def _limits(model: Any) -> Limits:

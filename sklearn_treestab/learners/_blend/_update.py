@@ -29,6 +29,8 @@ _STEP_ERRORS = 2.0
 _MOST_LOSS = 0.01
 #: but that limit lapses as the new rows fall to this many, where luck would pass it.
 _FEW_ROWS = 30
+#: A step this long leaves a blend that is little more than its last refit.
+_RESTART = 0.9
 #: A shift of the level within this many standard errors is taken for noise.
 _SHIFT_ERRORS = 3.0
 #: A fit on half of this many rows stands in well for the fit on all.
@@ -122,9 +124,12 @@ class Refits:
 
 
 class Update:
-    """What the new rows say about a blend. They alone judge it against the refits."""
+    """What the new rows say about a blend. They alone judge it against the refits.
 
-    def __init__(self, old: Blend, refits: Refits) -> None:
+    ``restart_rows`` is what :meth:`restart_rows` gave for the update that made it.
+    """
+
+    def __init__(self, old: Blend, refits: Refits, restart_rows: int) -> None:
         self.refits, self.sample, self.scale = refits, refits.sample, old.scale
         sample, (rows, outputs) = refits.sample, refits.held_out
         self.X, self.truth = take_rows(sample.X, rows), sample.truth[rows]
@@ -145,6 +150,14 @@ class Update:
             for one in (before, after)
         ]
         self.shift = self._shift(before, after)
+        # After a restart, two fits on separate rows deserve weights by their sizes.
+        # The folds would miss that, as each trains on only a part of the refit's rows.
+        is_due, count = restart_rows and not sample.seen.any(), len(sample.y)
+        self.due = count / (count + restart_rows) if is_due else 0.0
+
+    def restart_rows(self, step: float) -> int:
+        """Return the refit's number of rows if the step restarts the blend, or 0."""
+        return len(self.sample.y) if step >= _RESTART else 0
 
     def _shift(self, before: Array, after: Array) -> Array:
         """Return the shift of the old margins to the refit's level, less its noise.
@@ -186,7 +199,10 @@ class Update:
         return (sums**2).sum(axis=1) * count / max(count - 1, 1)
 
     def step(self, cost: float, steps: Array) -> float:
-        """Return the least step whose loss is close enough to the best one's."""
+        """Return the least step whose loss is close enough to the best one's.
+
+        A step that is due is taken too, as far as it is not clearly worse.
+        """
         if cost == np.inf or self.groups.max() == 0:
             return 0.0
         before, after = self.ends
@@ -202,7 +218,9 @@ class Update:
         few = _FEW_ROWS * np.sum(np.bincount(self.groups, self.weights) ** 2)
         most = self.weights @ (_MOST_LOSS * best + few**2 * losses[:, 0])
         allowed = np.minimum(noise, max(most, 0))
-        return float(steps[np.argmax(self.weights @ excess <= cost * allowed)])
+        means = self.weights @ excess
+        due = steps[(steps * max(cost, 1) <= self.due) & (means <= noise)]
+        return float(due.max(initial=steps[np.argmax(means <= cost * allowed)]))
 
     @cached_property
     def _refit_outputs(self) -> Array:

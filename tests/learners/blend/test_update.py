@@ -98,6 +98,40 @@ def test_a_sudden_change_is_followed_by_the_second_update():
     assert ours < 1.03 * theirs
 
 
+def _wide(seed, count=90, sign=1):
+    """Rows for so many slopes that a fit on two thirds of 90 is far worse."""
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(count, 30))
+    return rows, sign * rows.sum(axis=1) + rng.normal(size=count)
+
+
+def _restarted(seed, count=90):
+    live = LinearRegression().fit(*_wide(seed, sign=-1))
+    model = Regressor(live).fit(*_wide(seed + 100, count), seen=False)
+    assert model.step_ >= 0.9
+    return model
+
+
+def test_the_two_fits_after_a_sudden_change_are_pooled():
+    (rows, y), losses = _wide(999, 2000), np.zeros(2)
+    for seed in range(20):
+        live = _restarted(seed)
+        # The same predictions, from a model that has not just been restarted.
+        plain = LinearRegression().fit(rows, live.predict(rows))
+        for k, previous in enumerate((pickle.loads(pickle.dumps(live)), plain)):
+            model = Regressor(previous).fit(*_wide(seed + 200), seen=False)
+            losses[k] += np.mean((model.predict(rows) - y) ** 2)
+    assert losses[0] < 0.97 * losses[1]
+
+
+def test_pooling_yields_to_few_rows_a_bad_refit_and_a_high_cost():
+    live, new = _restarted(0, 3000), _wide(1, 3000)
+    assert Regressor(live).fit(*new, seen=False).step_ == 0.5
+    assert Regressor(live).fit(*_wide(1), seen=False).step_ == 0
+    assert Regressor(live, DummyRegressor()).fit(*new, seen=False).step_ == 0
+    assert Regressor(live, change_cost=5).fit(*new, seen=False).step_ == 0.1
+
+
 @pytest.mark.parametrize("kind", [Classifier, Regressor])
 def test_rows_sorted_by_the_target_give_the_same_step(kind):
     live = (LogisticRegression if kind is Classifier else LinearRegression)().fit(
