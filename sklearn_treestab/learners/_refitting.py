@@ -18,8 +18,8 @@ from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils._estimators import clonable, routing_enabled
 
-#: These take weights among their other fit parameters.
-_COMMITTEES = (
+#: These hand their rows, and weights among other fit parameters, to their members.
+COMMITTEES = (
     *(ensemble.StackingClassifier, ensemble.StackingRegressor),
     *(ensemble.VotingClassifier, ensemble.VotingRegressor),
 )
@@ -108,8 +108,7 @@ def settle_categories(
     elif is_from(core, "lightgbm", "LGBMModel") and not routing_enabled():
         places = core.get_params().get("categorical_column")
         if isinstance(places, list):
-            path = [w.steps[-1][0] for w in parts.wrappers if isinstance(w, Pipeline)]
-            params.setdefault("__".join([*path, "categorical_feature"]), places)
+            params.setdefault(parts.fit_keyword("categorical_feature"), places)
     return learner, params
 
 
@@ -156,7 +155,7 @@ def weight_keyword(model: Any) -> str | None:
         name, last = model.steps[-1]
         inner = weight_keyword(last)
         return inner and f"{name}__{inner}"
-    if has_fit_parameter(model, "sample_weight") or isinstance(model, _COMMITTEES):
+    if has_fit_parameter(model, "sample_weight") or isinstance(model, COMMITTEES):
         return "sample_weight"
     # Other wrappers hand their fit parameters on as they are.
     parts = unwrap(model, fitted=False)

@@ -12,9 +12,8 @@ from typing import Any
 import joblib
 import numpy as np
 from sklearn.frozen import FrozenEstimator
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
-from sklearn_treestab.learners._blend._members import is_blend
+from sklearn_treestab.learners._blend._members import accept_unknown, is_blend
 from sklearn_treestab.learners._refitting import _at_best_round, weight_keyword
 from sklearn_treestab.model_selection._split import (
     can_stratify,
@@ -94,11 +93,7 @@ def require_refittable(estimator: Any, *, fitted: bool) -> None:
 def tolerant_clone(model: Any) -> Any:
     """Clone a model for a bootstrap, which may lack a category that others have."""
     model = clone_model(model)
-    for part in refitted_params(model).values():
-        if isinstance(part, OneHotEncoder) and part.handle_unknown == "error":
-            part.set_params(handle_unknown="ignore")
-        elif isinstance(part, OrdinalEncoder) and part.handle_unknown == "error":
-            part.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
+    accept_unknown(refitted_params(model).values())
     return model
 
 

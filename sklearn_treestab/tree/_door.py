@@ -92,6 +92,9 @@ def forms_within(X: Any) -> tuple[Form, ...]:
 
 def for_types(nodes: Nodes, table: Any, locate: Locate) -> Nodes:
     """Pick each split's route for the types of ``table``."""
+    columns = nodes.schema.columns
+    if not nodes.routes and not any(columns[at].rivals for at in nodes.features_used):
+        return nodes
     types, entries = _Types(table, locate), {}
     for node, routes in nodes.routes.items():
         feature = int(nodes.feature[node])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -270,6 +271,15 @@ class Nodes:
     def features_used(self) -> list[int]:
         """The features that some split reads."""
         return np.unique(self.feature[self.splits]).tolist()
+
+    @cached_property
+    def listed_categories(self) -> dict[int, tuple[Any, ...]]:
+        """The categories that the splits name, by feature."""
+        found: dict[int, dict[Any, None]] = {}
+        for node, groups in self.branches.items():
+            listed = dict.fromkeys(chain.from_iterable(groups))
+            found.setdefault(int(self.feature[node]), {}).update(listed)
+        return {feature: tuple(listed) for feature, listed in found.items()}
 
     @cached_property
     def sentinel_branch(self) -> Array:

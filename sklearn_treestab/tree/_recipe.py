@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -118,6 +118,14 @@ def describe(step: Any, name: str, live: dict[str, Any]) -> Any:
         text = f"step {name!r} ({kind.__name__}{''.join(error.args)})"
         live[text] = clone(step, safe=False)
         return {"unheld": text}
+
+
+def describe_transforms(steps: Sequence[Any], live: dict[str, Any]) -> tuple[Any, ...]:
+    """Describe the transformers of a target, each under a name of its own."""
+    return tuple(
+        describe(step, "transformer" + "_" * place, live)
+        for place, step in enumerate(steps)
+    )
 
 
 def _is_same(value: Any, default: Any) -> bool:

@@ -7,17 +7,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import (
-    StackingClassifier,
-    StackingRegressor,
-    VotingClassifier,
-    VotingRegressor,
-)
-from sklearn.pipeline import Pipeline
 
 from sklearn_treestab.inspection._change._columns import Pooled, pool_column
+from sklearn_treestab.learners._refitting import COMMITTEES
 from sklearn_treestab.tree._read._inputs import check_new_columns, listed_columns
 from sklearn_treestab.tree._read._libraries import find_reader
 from sklearn_treestab.tree._read._libraries._protocol import TreeReader
@@ -33,7 +26,6 @@ from sklearn_treestab.utils._dataframes import (
 )
 from sklearn_treestab.utils._validation import ParameterError
 
-_COMMITTEES = (VotingClassifier, VotingRegressor, StackingClassifier, StackingRegressor)
 #: A column of which a tree does not record whether its model may use it.
 _UNRECORDED = Column("ignored", "other")
 
@@ -129,8 +121,7 @@ def read_by(
         return
     schema = schema_of(estimator) if is_fitted else None
     if not is_fitted and parts.steps:  # only a fit shows what the steps drop
-        steps = [(f"step{at}", clone(step)) for at, (_, step) in enumerate(parts.steps)]
-        schema = schema_behind(tuple(Pipeline(steps).fit(X, y).steps), None)
+        schema = schema_behind(tuple(parts.unfitted_steps().fit(X, y).steps), None)
     if schema is None:
         yield from ((name, ANY) for name in names)
         return
@@ -153,7 +144,7 @@ def _members(core: Any) -> list[Any]:
     members = []
     if isinstance(core, CalibratedClassifierCV):
         members = [getattr(core, "calibrated_classifiers_", [core])[0].estimator]
-    elif isinstance(core, _COMMITTEES) and not getattr(core, "passthrough", False):
+    elif isinstance(core, COMMITTEES) and not getattr(core, "passthrough", False):
         members = getattr(core, "estimators_", [one for _, one in core.estimators])
     elif hasattr(core, "previous"):
         start = core.estimator if core.previous is None else core.previous

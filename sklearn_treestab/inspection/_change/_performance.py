@@ -25,6 +25,7 @@ from sklearn_treestab.inspection._change._predictions import (
     Predictions,
     Side,
 )
+from sklearn_treestab.learners._blend._members import is_blend
 from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._rates import with_rates_behind_weights
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
@@ -273,7 +274,7 @@ def has_class_weights(view: ModelView) -> bool:
         isinstance(one, CalibratedClassifierCV) for one in (*wrappers, core)
     ):
         return False
-    if hasattr(core, "previous") and hasattr(core, "estimators_"):  # an anchored blend
+    if is_blend(core):
         return any(has_class_weights(ModelView(one)) for one in core.estimators_)
     steps = [step for one in wrappers for _, step in getattr(one, "steps", ())]
     return any(hasattr(step, "fit_resample") for step in steps) or any(

@@ -12,7 +12,6 @@ from scipy import sparse
 
 from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
 from sklearn_treestab.inspection._monitor._tally import USUAL_GROUP
-from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import category_codes
 from sklearn_treestab.tree._schema import Schema, look_alikes, type_of
 from sklearn_treestab.utils import Array
@@ -77,7 +76,7 @@ def find_faults(
         if (at := _place(schema, now, feature)) is None:
             continue
         if reference is None:
-            if known := own.categories or _listed(baseline.nodes, feature):
+            if known := own.categories or baseline.nodes.listed_categories.get(feature):
                 assert baseline.nodes.n_rows is not None
                 # By Good and Turing, as many are new as were seen only once.
                 most = alike * len(known) / max(baseline.nodes.n_rows[0], 1)
@@ -115,12 +114,6 @@ def find_faults(
                 yield _out_of_range(name, values[0], values[1][~blanks[1]], alike)
         expected = np.average(blanks[1], weights=weights)
         yield Fault(name, "missing values", expected, False, np.flatnonzero(blanks[0]))
-
-
-def _listed(nodes: Nodes, feature: int) -> tuple[Any, ...]:
-    """Return the categories that the splits on a feature name."""
-    splits = [one for at, one in nodes.branches.items() if nodes.feature[at] == feature]
-    return tuple(dict.fromkeys(k for groups in splits for one in groups for k in one))
 
 
 def _has_columns(X: Any) -> bool:

@@ -16,7 +16,6 @@ from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import GroupKFold
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 
 from sklearn_treestab.learners._anchored._learner import (
@@ -40,7 +39,7 @@ from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._pipeline._trace import trace_back
 from sklearn_treestab.tree._read._version import Versions, with_types
 from sklearn_treestab.tree._read._wrappers import Unwrapped, unwrap
-from sklearn_treestab.tree._recipe import describe
+from sklearn_treestab.tree._recipe import describe_transforms
 from sklearn_treestab.tree._routes import NO_ROUTE
 from sklearn_treestab.tree._schema import IGNORED, NUMBER, Column, Schema
 from sklearn_treestab.utils import Array
@@ -112,10 +111,7 @@ class Grower:
                 root, value=outer.restore_target(root.value.copy()), observed=None
             )
             self.parts = replace(outer, target_steps=target + self.parts.target_steps)
-        described = tuple(
-            describe(step, "transformer" + "_" * place, self.live)
-            for place, step in enumerate(self.parts.target_steps)
-        )
+        described = describe_transforms(self.parts.target_steps, self.live)
         self.root = replace(
             root,
             schema=with_types(root.schema, rows.table, []),
@@ -191,9 +187,8 @@ class Grower:
             copies = np.arange(max(self._lacking, len(y))) % len(y)
             table, y = take_rows(table, copies), y[0 * copies]
         elif rows.weighted:
-            wrappers = unwrap(model, fitted=False).wrappers
-            path = [one.steps[-1][0] for one in wrappers if isinstance(one, Pipeline)]
-            params["__".join([*path, "sample_weight"])] = rows.weights
+            keyword = unwrap(model, fitted=False).fit_keyword("sample_weight")
+            params[keyword] = rows.weights
         y = y if rows.classes is None else rows.classes[y]
         with config_context(enable_metadata_routing=False):
             self._place_settings(model, table, y)
@@ -220,9 +215,7 @@ class Grower:
             return
         sources: Sequence[str | None] = names
         if parts.steps:
-            steps = clone(
-                Pipeline([(str(k), s) for k, (_, s) in enumerate(parts.steps)])
-            )
+            steps = parts.unfitted_steps()
             width = steps.fit_transform(table, y).shape[1]
             found = Inputs(tuple(steps.steps), len(names)).sources
             sources = [names[found[at]] if at in found else None for at in range(width)]
@@ -322,9 +315,8 @@ class Grower:
         if self._encoded is None:
             matrix = self.parts.transform(self._table)
         else:  # as in the learner's own fit, each row is encoded by the other folds
-            steps = [(str(k), step) for k, (_, step) in enumerate(self.parts.steps)]
             table = writable(self.parts.spare(self._table))
-            encoding = clone(Pipeline(steps))
+            encoding = self.parts.unfitted_steps()
             if self.rows.groups is not None:
                 _fold_by_group(encoding, self.rows.groups)
             matrix = encoding.fit_transform(table, self._target)

@@ -94,13 +94,11 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
     # A tree may know its columns only by its splits.
     for feature in nodes.features_used:
         if columns[feature].kind == "any":
-            splits = np.flatnonzero(nodes.feature == feature).tolist()
-            groups = [group for at in splits for group in nodes.branches.get(at, ())]
-            if listed := tuple(dict.fromkeys(one for group in groups for one in group)):
+            if listed := nodes.listed_categories.get(feature):
                 columns[feature] = columns[feature]._replace(
                     kind="category", categories=listed
                 )
-            elif np.isfinite(nodes.threshold[splits]).any():
+            elif np.isfinite(nodes.threshold[nodes.feature == feature]).any():
                 columns[feature] = columns[feature]._replace(kind="number")
     schema = replace(nodes.schema, columns=tuple(columns))
     for feature, position in schema.find(rows.table, rows.names).items():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,6 +16,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 
 from sklearn_treestab.learners._blend._scales import Scale
 from sklearn_treestab.tree import Tree
+from sklearn_treestab.tree._predict import decide
 from sklearn_treestab.tree._read._decision_threshold import THRESHOLD_WRAPPERS, _Echo
 from sklearn_treestab.tree._read._libraries import find_reader
 from sklearn_treestab.tree._read._libraries._protocol import Reader
@@ -76,11 +77,11 @@ class Blend:
         """Return the labels or the values that the blend's outputs stand for."""
         if self.classes is None:
             return outputs[:, 0]
-        if self.threshold is None or len(self.classes) != 2:
-            return self.classes[outputs.argmax(axis=1)]
-        place = self.classes.tolist().index(self.threshold[0])
-        wins = outputs[:, place] >= self.threshold[1]
-        return self.classes[np.where(wins, place, 1 - place)]
+        threshold = None
+        if self.threshold is not None and len(self.classes) == 2:
+            label, least = self.threshold
+            threshold = self.classes.tolist().index(label), least
+        return self.classes[decide(outputs, threshold)]
 
     def reduced(self, outputs: list[Array], weights: Array, limit: int) -> Blend:
         """Drop the members that the others stand in for best, down to ``limit``.
@@ -227,18 +228,20 @@ def tolerant(model: Any) -> Any:
 
     Otherwise a blend would refuse every category that one of its members has missed.
     """
+    if any(map(_is_strict, unwrap(model)._pieces)):
+        accept_unknown(unwrap(model := deepcopy(model))._pieces)
+    return model
 
-    def strict(model: Any) -> list[Any]:
-        return [
-            piece
-            for piece in unwrap(model)._pieces
-            if isinstance(piece, (OneHotEncoder, OrdinalEncoder))
-            and piece.handle_unknown == "error"
-        ]
 
-    for encoder in strict(model := deepcopy(model) if strict(model) else model):
+def accept_unknown(parts: Iterable[Any]) -> None:
+    """Make the encoders among ``parts`` take the categories that they would refuse."""
+    for encoder in filter(_is_strict, parts):
         if isinstance(encoder, OneHotEncoder):
             encoder.set_params(handle_unknown="ignore")
         else:
             encoder.set_params(handle_unknown="use_encoded_value", unknown_value=-1)
-    return model
+
+
+def _is_strict(part: Any) -> bool:
+    is_encoder = isinstance(part, (OneHotEncoder, OrdinalEncoder))
+    return is_encoder and part.handle_unknown == "error"

@@ -24,7 +24,7 @@ from sklearn_treestab.tree._read._libraries._native import NativeBooster, is_nat
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._version import schema_of
 from sklearn_treestab.tree._read._wrappers import is_search, require_fitted, unwrap
-from sklearn_treestab.tree._schema import ANY, IGNORED, spelled_as
+from sklearn_treestab.tree._schema import IGNORED, spelled_as
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._estimators import clone_model, fit_clone
@@ -73,11 +73,13 @@ def fit_teacher(
 def without_ignored(teacher: Any, table: Any) -> tuple[list[int], Any]:
     """List the columns that a fitted teacher drops, and fill them with a constant."""
     schema = schema_of(teacher, "teacher")
-    columns = schema.columns if schema and len(schema.names) == table.shape[1] else ()
+    ignored: list[int] = []
     if schema and schema.named and (given := column_names(table)):
         used = spelled_as((schema.names[at] for at in schema.usable), given)
-        columns = tuple(ANY if name in used else IGNORED for name in given)
-    if not (ignored := [at for at, one in enumerate(columns) if one == IGNORED]):
+        ignored = [at for at, name in enumerate(given) if name not in used]
+    elif schema and len(schema.names) == table.shape[1]:
+        ignored = [at for at, one in enumerate(schema.columns) if one == IGNORED]
+    if not ignored:
         return ignored, table
     if isinstance(table, np.ndarray):
         (table := table.copy())[:, ignored] = 0

@@ -17,7 +17,6 @@ from sklearn_treestab.tree._export._sql_columns import (
     DIALECTS,
     NumberColumn,
     TimeColumn,
-    categories_of,
     column_for,
     literal,
 )
@@ -159,7 +158,7 @@ class _Writer:
         self, nodes: Nodes, dialect: str, names: list[str], mixes: bool
     ) -> None:
         self.nodes, self.dialect = nodes, dialect
-        listed = categories_of(nodes)
+        listed = {at: list(own) for at, own in nodes.listed_categories.items()}
         self.columns = {
             at: column_for(nodes, at, listed.get(at, []), names[at], dialect)
             for at in nodes.features_used

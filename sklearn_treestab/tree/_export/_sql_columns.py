@@ -11,7 +11,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -232,15 +231,6 @@ class TimeColumn(NumberColumn):
             return _cast(text + IN_UTC, "TIMESTAMPTZ", self.dialect)
         naive = "TIMESTAMPNTZ" if self.dialect == "spark" else "TIMESTAMP"
         return _cast(text, naive, self.dialect)
-
-
-def categories_of(nodes: Nodes) -> dict[int, list[Any]]:
-    """List the categories that the splits name, by feature."""
-    found: dict[int, dict[Any, None]] = {}
-    for node, groups in nodes.branches.items():
-        listed = dict.fromkeys(chain.from_iterable(groups))
-        found.setdefault(int(nodes.feature[node]), {}).update(listed)
-    return {feature: list(listed) for feature, listed in found.items()}
 
 
 def column_for(

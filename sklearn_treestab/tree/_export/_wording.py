@@ -104,9 +104,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "uniform") -> Worded:
     samples = [one if isinstance(one, Rows) else Rows(one) for one in tables]
     nodes, _ = admit(nodes, samples[0].table)
     features = nodes.features_used
-    listed: dict[int, set[Any]] = {}
-    for node, groups in nodes.branches.items():
-        listed.setdefault(int(nodes.feature[node]), set()).update(*groups)
+    listed = nodes.listed_categories
     numeric = nodes.splits[~np.isnan(nodes.threshold[nodes.splits])]
     with_thresholds = set(nodes.feature[numeric].tolist())
     resolution, with_missing = nodes.resolution.copy(), set()
@@ -121,7 +119,7 @@ def worded_for(nodes: Nodes, *tables: Any, style: Style = "uniform") -> Worded:
             if rows.has_missing(position, nodes.sparse_missing):
                 with_missing.add(feature)
             if feature in seen:
-                known = list(listed[feature])
+                known = listed[feature]
                 codes = {category: code for code, category in enumerate(known)}
                 found = category_codes(rows.categories(position, name), codes)
                 if len(known) in found:

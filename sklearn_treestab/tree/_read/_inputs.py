@@ -53,8 +53,9 @@ def listed_columns(
                 continue
             picks: Any = [key] if np.isscalar(key) else list(key)
             if step is first and not all(isinstance(one, str) for one in picks):
-                picks = [names[at] for at in positions_of(key, names)]
-                for at in positions_of(key, names):
+                places = positions_of(key, names)
+                picks = [names[at] for at in places]
+                for at in places:
                     if at < len(earlier) and earlier[at] != names[at]:
                         raise ValueError(
                             f"estimator picks column {at}, which is {names[at]!r} in X "

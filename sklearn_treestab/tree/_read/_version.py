@@ -24,7 +24,12 @@ from sklearn_treestab.tree._read._libraries._sklearn import (
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._pipeline._trace import parts_of
 from sklearn_treestab.tree._read._wrappers import Steps, active_steps, unwrap
-from sklearn_treestab.tree._recipe import Recipe, describe, takes_frame
+from sklearn_treestab.tree._recipe import (
+    Recipe,
+    describe,
+    describe_transforms,
+    takes_frame,
+)
 from sklearn_treestab.tree._schema import (
     ANY,
     IGNORED,
@@ -125,11 +130,7 @@ class Versions:
             described = describe(step, name, self.live)
             frame = {"frame": True} if takes_frame(follower) else {}
             steps.append({"tuple": [name, described | frame]})
-        target = (
-            describe(step, "transformer" + "_" * place, self.live)
-            for place, step in enumerate(self.parts.target_steps)
-        )
-        return tuple(steps), tuple(target)
+        return tuple(steps), describe_transforms(self.parts.target_steps, self.live)
 
 
 def schema_of(model: Any, name: str = "model") -> Schema | None:

@@ -49,6 +49,15 @@ class Unwrapped:
             X = step.transform(X)
         return X
 
+    def unfitted_steps(self) -> Pipeline:
+        """Return a pipeline of clones of the steps."""
+        return Pipeline([(str(k), clone(one)) for k, (_, one) in enumerate(self.steps)])
+
+    def fit_keyword(self, name: str) -> str:
+        """Prefix a parameter of the core's ``fit`` as the pipelines around it need."""
+        path = [one.steps[-1][0] for one in self.wrappers if isinstance(one, Pipeline)]
+        return "__".join([*path, name])
+
     def spare(self, X: Any) -> Any:
         """Copy rows that a step with ``copy=False`` would write to."""
         in_place = any(getattr(part, "copy", True) is False for part in self._pieces)
