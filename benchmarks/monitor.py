@@ -399,6 +399,7 @@ def speed(_runs, _only):
             {"periods": pd.Series(dates.astype(str))},
         ),
         "groups": (y, {"groups": np.arange(size) // 10}),
+        "groups in random order": (y, {"groups": rng.permutation(size) // 10}),
     }
     for name, (target, options) in cases.items():
         kind = DecisionTreeRegressor if name == "regression" else DecisionTreeClassifier

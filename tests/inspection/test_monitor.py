@@ -22,6 +22,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn_treestab import AnchoredTreeClassifier, Tree, as_tree
 from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection import monitor_counts, monitor_segments
+from sklearn_treestab.inspection._monitor._tally import _pair_sums
 from sklearn_treestab.tree._schema import Schema
 
 SIZE, N_PERIODS = 500, 8
@@ -190,6 +191,24 @@ def test_copies_of_a_customer_alarm_only_without_groups():
     naive, grouped = np.mean(found, axis=0)
     assert naive >= 0.5
     assert grouped == 0
+
+
+@given(
+    st.lists(
+        st.tuples(*[st.integers(0, 3)] * 3, st.integers(-9, 9), st.integers(-9, 9)),
+        min_size=1,
+        max_size=30,
+    )
+)
+def test_sums_over_pairs_equal_those_of_a_table_of_all_pairs(rows):
+    times, segments, groups, *columns = np.array(rows).T
+    found = _pair_sums([1.0 * one for one in columns], times, segments, groups, (4, 4))
+    found, together = np.concatenate(found, axis=3), np.equal.outer(groups, groups)
+    kinds = np.eye(len(rows)), together & np.equal.outer(times, times), together
+    for column, kind, time, segment in np.ndindex(2, 3, 4, 5):
+        counted = (times <= time) & ((segments == segment) | (segment == 4))
+        values = columns[column] * counted
+        assert found[column, kind, time, segment] == values @ kinds[kind] @ values
 
 
 def test_a_new_mix_of_rows_warns_and_is_no_reason_to_retrain():

@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
+from sklearn_treestab.inspection._monitor import _pairs_kernel
 from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
 from sklearn_treestab.tree._rates import encode_target
 from sklearn_treestab.utils import Array
+from sklearn_treestab.utils._compiled import warn_if_uncompiled
 from sklearn_treestab.utils._dataframes import (
     as_category,
     is_frame,
@@ -241,8 +243,7 @@ def tally_rows(baseline: Baseline, sample: Sample, periods: Periods) -> Tally:
             every = np.ones(len(cells)) if weights is None else weights
             columns = [every, known, *(known * one for one in errors)]
             rate_likeness, share_likeness = _effect_of_groups(
-                _pair_sums(columns, times, segments, groups, shape),
-                _pair_sums(columns, times, 0 * segments, groups, (shape[0], 1)),
+                *_pair_sums(columns, times, segments, groups, shape)
             )
     return Tally(
         periods.labels,
@@ -284,24 +285,29 @@ def _effect_of_weights(add: Any, weights: Array, squared_errors: Array) -> Array
 
 def _pair_sums(
     columns: list[Array], times: Array, segments: Array, groups: Array, shape: Any
-) -> Array:
-    """Sum each column's products over pairs of rows in one segment, up to each period.
+) -> list[Array]:
+    """Sum each column's products over pairs of rows, up to each period.
 
-    The axes are column, kind, period and segment. The kinds of pair are a row with
-    itself, two of a group in one period, and two of a group in any.
+    Return the sums within each segment, and those among all rows. The axes are column,
+    kind, period and segment. The kinds of pair are a row with itself, two of a group in
+    one period, and two of a group in any.
     """
-    keys = (groups * shape[1] + segments) * shape[0] + times
-    visits, codes = np.unique(keys, return_inverse=True)
-    owners, when = np.divmod(visits, shape[0])
-    cells, first = when * shape[1] + owners % shape[1], np.searchsorted(owners, owners)
-    found = []
-    for values in columns:
-        sums = np.bincount(codes, values)
-        earlier = np.cumsum(sums) - sums
-        earlier -= earlier[first]
-        kinds = np.bincount(codes, values**2), sums**2, sums * (sums + 2 * earlier)
-        found.append([np.bincount(cells, one, shape[0] * shape[1]) for one in kinds])
-    return np.reshape(found, (len(columns), 3, *shape)).cumsum(axis=2)
+    warn_if_uncompiled(_pairs_kernel)
+    groups = np.ascontiguousarray(groups, np.intp)
+    by_time = np.argsort(times.astype(np.uint16), kind="stable")  # in linear time
+    sizes, order = np.bincount(groups), np.empty_like(by_time)
+    _pairs_kernel.order_by_group(by_time, groups, sizes.cumsum() - sizes, order)
+    sums = np.zeros((shape[0], shape[1] + 1, len(columns), 3))
+    last = np.full((shape[1] + 1, 2), -1, np.intp)
+    running = np.zeros((len(last), len(columns), 2))
+    table = np.empty((len(columns), len(order)))
+    for values, ordered in zip(columns, table, strict=True):
+        values.take(order, out=ordered, mode="clip")  # this mode needs no buffer
+    groups, times, segments = (
+        np.asarray(one, np.intp).take(order) for one in (groups, times, segments)
+    )
+    _pairs_kernel.add_pairs(groups, times, segments, table, last, running, sums)
+    return np.split(sums.cumsum(axis=0).transpose(2, 3, 0, 1), [-1], axis=3)
 
 
 def _effect_of_groups(by_segment: Array, overall: Array) -> tuple[Likeness, Likeness]:
