@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -16,12 +15,20 @@ from sklearn.utils.validation import has_fit_parameter
 
 from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
-from sklearn_treestab.utils._estimators import clonable, routing_enabled
+from sklearn_treestab.utils._estimators import (
+    clonable,
+    is_for_stopping,
+    routing_enabled,
+)
 
 #: These hand their rows, and weights among other fit parameters, to their members.
 COMMITTEES = (
     *(ensemble.StackingClassifier, ensemble.StackingRegressor),
     *(ensemble.VotingClassifier, ensemble.VotingRegressor),
+)
+_HISTOGRAM = (
+    ensemble.HistGradientBoostingClassifier,
+    ensemble.HistGradientBoostingRegressor,
 )
 #: LightGBM's other names for ``n_estimators``, and its names for early stopping.
 _LIGHTGBM_ROUNDS = (
@@ -65,16 +72,27 @@ def _at_best_round(model: Any) -> Any:
         given = model.get_params()
         settings = {key: rounds for key in _LIGHTGBM_ROUNDS if key in given}
         settings |= {key: 0 for key in _LIGHTGBM_STOPPING if key in given}
+    elif isinstance(model, _HISTOGRAM) and model.validation_fraction is None:
+        if not len(model.validation_score_):  # it had no X_val
+            return model
+        return clone(model).set_params(max_iter=model.n_iter_, early_stopping=False)
     else:
         return model
     return clone(model).set_params(n_estimators=rounds, **settings)
 
 
-def booster_as_fitted(model: Any, stops_early: bool = False) -> Any:
+def booster_as_fitted(model: Any, X: Any, stops_early: bool = False) -> Any:
     """Return a booster whose clones know the categorical columns given to its ``fit``.
 
-    Unless there are rows by which it ``stops_early``, they keep its rounds too.
+    Unless there are rows by which it ``stops_early``, they keep its rounds too. ``X``
+    holds the rows that they will get, or is None.
     """
+    if is_from(model, "xgboost", "XGBModel") and _was_loaded(model):
+        raise ValueError(
+            f"This {type(model).__name__} seems to come from load_model, and XGBoost's "
+            "file keeps no settings, such as the depth or scale_pos_weight, to fit it "
+            "again by. Pass an unfitted one with its settings as estimator."
+        )
     learner = model if stops_early else _at_best_round(model)
     if is_from(model, "catboost", "CatBoost"):
         given = clonable(learner).get_params()
@@ -87,9 +105,21 @@ def booster_as_fitted(model: Any, stops_early: bool = False) -> Any:
         known = {name for name, one in dump["feature_infos"].items() if one["values"]}
         places = [at for at, name in enumerate(dump["feature_names"]) if name in known]
         is_set = any(key.startswith(("cat_f", "categ")) for key in model.get_params())
-        if not is_set and len(places) > len(dump["pandas_categorical"] or ()):
+        # It lists the categories of ordered columns too, yet reads those as numbers.
+        types = X.dtypes if hasattr(X, "iloc") and X.ndim == 2 else ()
+        has_ordered = any(getattr(one, "ordered", False) for one in types)
+        found = 0 if has_ordered else len(dump["pandas_categorical"] or ())
+        if not is_set and len(places) > found:
             return clone(learner).set_params(categorical_column=places)
     return learner
+
+
+def _was_loaded(model: Any) -> bool:
+    """Say whether XGBoost has just the settings that ``load_model`` fills in."""
+    given = {key for key, value in model.get_params().items() if value is not None}
+    return {"base_score", "booster"} <= given and not given & {
+        *("n_estimators", "max_depth", "max_leaves", "learning_rate")
+    }
 
 
 def settle_categories(
@@ -112,27 +142,28 @@ def settle_categories(
     return learner, params
 
 
-def without_early_stopping(
-    estimator: Any, params: Mapping[str, Any]
+def as_fitted(
+    estimator: Any, X: Any, params: Mapping[str, Any]
 ) -> tuple[Any, int | None]:
-    """Fix the rounds of a fitted booster that ``params`` gives no rows to stop by.
+    """Keep what a booster that is already fitted learned from its fit parameters.
 
-    Also return their number, or None with an estimator that is left as it is.
+    That is its categorical columns, and its rounds if ``params`` gives no rows to stop
+    by. Also return the number of those rounds, or None if they are left as they are.
     """
     parts = unwrap(estimator, fitted=False)
-    settings = parts.core.get_params() if hasattr(parts.core, "get_params") else {}
-    stops = any(settings.get(key) for key in _LIGHTGBM_STOPPING)
-    if (
-        (stops or any(map(_stops_early, settings.get("callbacks") or ())))
-        and not any("eval_" in key for key in params)
-        and all(isinstance(wrapper, Pipeline) for wrapper in parts.wrappers)
-    ):
-        with suppress(NotFittedError):
-            if (core := _at_best_round(parts.core)) is not parts.core:
-                return rebuild(estimator, lambda _: core), core.get_params()[
-                    "n_estimators"
-                ]
-    return estimator, None
+    if not all(isinstance(wrapper, Pipeline) for wrapper in parts.wrappers):
+        return estimator, None
+    try:
+        unwrap(estimator)
+    except NotFittedError:
+        return estimator, None
+    stops_early = any(map(is_for_stopping, params))
+    if (core := booster_as_fitted(parts.core, X, stops_early)) is parts.core:
+        return estimator, None
+    rounds = None
+    if not stops_early and _at_best_round(parts.core) is not parts.core:
+        rounds = core.get_params().get("n_estimators") or core.max_iter
+    return clonable(rebuild(estimator, lambda _: core)), rounds
 
 
 def _weight_request(model: Any) -> bool | str | None:

@@ -21,10 +21,11 @@ from sklearn_treestab.learners import (
 )
 from sklearn_treestab.learners._anchored import fit_path, plain_learner
 from sklearn_treestab.learners._blend import Columns, fit_together
+from sklearn_treestab.learners._blend._previous import check_previous, learner_of
 from sklearn_treestab.learners._refitting import (
+    as_fitted,
     fit_weights,
     weight_keyword,
-    without_early_stopping,
 )
 from sklearn_treestab.metrics._decisions import VALUE_TOLERANCE, Decision
 from sklearn_treestab.metrics._outputs import ModelSet, read_outputs
@@ -38,7 +39,7 @@ from sklearn_treestab.tree._read._model import ModelView, traits_of
 from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import take_rows
-from sklearn_treestab.utils._estimators import fit_clone, take_params
+from sklearn_treestab.utils._estimators import fit_clone, is_for_stopping, take_params
 from sklearn_treestab.utils._labels import check_ids
 from sklearn_treestab.utils._periods import read_periods
 from sklearn_treestab.utils._text import objects, plural
@@ -165,14 +166,13 @@ def backtest_retraining(
     decision = Decision(threshold, top_share, pos_label)
     if not isinstance(params := params or {}, Mapping):
         raise ParameterError.of("params", "a dict or None", params)
-    policies = _policies(estimator, _check_costs(change_costs), params, n_jobs)
+    policies = _policies(estimator, X, _check_costs(change_costs), params, n_jobs)
     check_one_scoring(scoring)
     # A search or a Poisson model would score otherwise than its update does.
     scoring = default_scoring(estimator) if scoring is None else scoring
-    if isinstance(estimator, _BLENDS):
-        live = estimator if estimator.__sklearn_is_fitted__() else estimator.previous
-        if columns := Columns.of(estimator, live, X):
-            X, params = columns.select(X), columns.select_params(params)
+    is_blend = isinstance(estimator, _BLENDS)
+    if is_blend and (columns := Columns.of(estimator, _live(estimator), X)):
+        X, params = columns.select(X), columns.select_params(params)
     history = _History.of(policies.plain, X, y, periods, groups, params, gap)
 
     rows = []
@@ -194,14 +194,23 @@ def default_scoring(estimator: Any) -> str:
     return "accuracy" if is_classifier(estimator) else "r2"
 
 
+def _live(blend: Any) -> Any:
+    """Return the fitted model that an anchored one stands for, if any."""
+    return blend if blend.__sklearn_is_fitted__() else blend.previous
+
+
 def _policies(
-    estimator: Any, costs: dict[str, float], params: Any, n_jobs: int | None
+    estimator: Any, X: Any, costs: dict[str, float], params: Any, n_jobs: int | None
 ) -> _TreePolicies | _BlendPolicies:
     if isinstance(estimator, _TREES):
         anchored = clone(estimator).set_params(previous=None, locked=None)
         return _TreePolicies(plain_learner(estimator), anchored, costs, n_jobs)
     if isinstance(estimator, _BLENDS):
-        plain, anchored = estimator._learner(), clone(estimator)
+        plain, anchored = estimator.estimator, clone(estimator)
+        if plain is None and (live := _live(estimator)) is not None:
+            check_previous(live, is_classifier(estimator))
+            plain = learner_of(live, any(map(is_for_stopping, params)), X)
+        plain = estimator._learner() if plain is None else plain
     else:
         require_refittable(estimator, fitted=False)
         if isinstance(unwrap(estimator, fitted=False).core, _TREES + _BLENDS):
@@ -213,7 +222,7 @@ def _policies(
         if traits_of(estimator, fitted=False, name="estimator").kind == "tree":
             # Later periods may have categories that a fit did not see.
             return _TreePolicies(tolerant_clone(plain), _TREES[side](), costs, n_jobs)
-        plain, anchored = without_early_stopping(plain, params)[0], _BLENDS[side]()
+        plain, anchored = as_fitted(plain, X, params)[0], _BLENDS[side]()
     anchored.set_params(
         previous=None,
         estimator=plain,
@@ -376,7 +385,8 @@ class _History:
         return cls(X, y, weights, groups, params, labels, times)
 
     def rows(self, first: int, last: int) -> Array:
-        return np.flatnonzero((first <= self.times) & (self.times <= last))
+        within = (first <= self.times) & (self.times <= last)
+        return np.flatnonzero(within if self.weights is None else within * self.weights)
 
     def take(self, rows: Array) -> list[Any]:
         """Return X, y, weights, seen and groups. Only the last period is new."""
@@ -430,7 +440,9 @@ class _History:
             changed = a != b
             shift = get_measure("probability_distance").compute(models, pair)[0]
         else:
-            changed = abs(a - b) > VALUE_TOLERANCE * np.std(np.asarray(self.y, float))
+            y = np.asarray(self.y, float).ravel()
+            spread = np.sqrt(np.cov(y, aweights=self.weights, ddof=0))
+            changed = abs(a - b) > VALUE_TOLERANCE * spread
             shift = models.row_mean(abs(a - b))
         if decision.selects:
             changed = np.not_equal(*(decision.decide(v, weights) for v in views))

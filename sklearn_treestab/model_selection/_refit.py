@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -14,7 +15,11 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from sklearn_treestab.learners._blend._members import accept_unknown, is_blend
-from sklearn_treestab.learners._refitting import _at_best_round, weight_keyword
+from sklearn_treestab.learners._refitting import (
+    booster_as_fitted,
+    settle_categories,
+    weight_keyword,
+)
 from sklearn_treestab.model_selection._split import (
     can_stratify,
     stratified_draws,
@@ -211,7 +216,8 @@ def bootstrap_clones(
             "pass seen to its fit."
         )
     usable = np.arange(n_rows(X)) if weights is None else np.flatnonzero(weights)
-    template = _scaled_template(model, len(usable))
+    template = _scaled_template(model, len(usable), X)
+    template, params = settle_categories(template, {})
     keyword = None if weights is None else weight_keyword(template)
     if weights is None and _was_weighted(model):
         warnings.warn(
@@ -222,6 +228,7 @@ def bootstrap_clones(
             UserWarning,
             stacklevel=3,
         )
+    params |= {keyword: weights} if keyword else {}
     # The key holds all that the clones depend on, so they are never stale.
     key = joblib.hash((X, y, weights, groups)), seed, keyword, _settings(template)
     known_key, known = _LATEST.get(id(model), (None, []))
@@ -243,7 +250,6 @@ def bootstrap_clones(
             rows = np.repeat(usable, np.bincount(drawn, minlength=len(strata))[units])
         left_out.append(np.bincount(rows, minlength=n_rows(X)) == 0)
         if index == len(clones):
-            params = {keyword: weights} if keyword else {}
             clones.append(fit_clone(template, X, y, params, rows))
     if id(model) not in _LATEST:
         weakref.finalize(model, _LATEST.pop, id(model), None)
@@ -260,9 +266,9 @@ def _was_weighted(model: Any) -> bool:
     return not np.allclose(per_row / per_row[0], 1)
 
 
-def _scaled_template(model: Any, fold_rows: int) -> Any:
+def _scaled_template(model: Any, fold_rows: int, X: Any = None) -> Any:
     """Clone a model with its row counts scaled to the fold, or it might not split."""
-    template = tolerant_clone(rebuild(model, _at_best_round))
+    template = tolerant_clone(rebuild(model, partial(booster_as_fitted, X=X)))
     _, counts = scaled_clone(template, 0)
     if not counts:
         return template

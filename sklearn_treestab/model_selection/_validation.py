@@ -20,7 +20,11 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
-from sklearn_treestab.learners._refitting import fit_weights, without_early_stopping
+from sklearn_treestab.learners._refitting import (
+    as_fitted,
+    fit_weights,
+    settle_categories,
+)
 from sklearn_treestab.metrics._outputs import ModelOutputs, read_outputs
 from sklearn_treestab.metrics._registry import (
     check_applies,
@@ -220,7 +224,8 @@ def plan_run(
     if params is not None and not isinstance(params, Mapping):
         raise TypeError("params must be a dict, such as {'sample_weight': weights}.")
     params = dict(params or {})
-    estimator, rounds = without_early_stopping(estimator, params)
+    estimator, rounds = as_fitted(estimator, X, params)
+    estimator, params = settle_categories(estimator, params)
     rows = check_rows(X, y, fit_weights(estimator, params), *evaluation_rows)
     scorer, raises = None, error_score == "raise"
     if scoring is not False:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -48,17 +48,25 @@ def make_router(owner: str, **children: tuple[Any, Mapping[str, str]]) -> Any:
     return router
 
 
+def is_for_stopping(key: str) -> bool:
+    """Say whether a fit parameter is about the rows by which a booster stops early."""
+    name = key.split("__")[-1]
+    return name.startswith(("eval_", "X_val", "y_val")) or name.endswith(
+        ("_eval_set", "weight_val")
+    )
+
+
 def take_params(params: Mapping[str, Any], rows: Array, total: int) -> dict[str, Any]:
     """Slice the parameters that have one entry per row, and keep the others whole."""
 
-    def is_per_row(value: Any) -> bool:
+    def is_per_row(key: str, value: Any) -> bool:
         try:
-            return n_rows(value) == total
+            return n_rows(value) == total and not is_for_stopping(key)
         except TypeError:
             return False
 
     return {
-        key: take_rows(value, rows) if is_per_row(value) else value
+        key: take_rows(value, rows) if is_per_row(key, value) else value
         for key, value in params.items()
     }
 
@@ -139,15 +147,23 @@ def fit_clone(
     try:
         return fit_model(clone_model(estimator), writable(X), y, params)
     except ValueError as error:
-        if str(error).startswith("could not convert string to float"):
-            width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
-            for at, name in enumerate(column_names(X) or range(width)):
-                texts = {one for one in column(X, at) if isinstance(one, str)}
-                if any(repr(one) in str(error) for one in texts):
-                    raise ValueError(
-                        f"Column {name!r} of X holds text ({error}), {NEEDS_ENCODER}"
-                    ) from None
+        is_text = str(error).startswith("could not convert string to float")
+        if is_text and (name := column_quoted_by(error, X)) is not None:
+            raise ValueError(
+                f"Column {name!r} of X holds text ({error}), {NEEDS_ENCODER}"
+            ) from None
         raise
+
+
+def column_quoted_by(error: Exception, X: Any) -> str | int | None:
+    """Return the first column of ``X`` that holds a text which an error quotes."""
+    width = X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0
+    names: Sequence[str | int] = column_names(X) or range(width)
+    for at, name in enumerate(names):
+        texts = {str(one) for one in column(X, at) if isinstance(one, str)}
+        if any(repr(one) in str(error) for one in texts):
+            return name
+    return None
 
 
 def fit_model(model: Any, X: Any, y: Any, params: Mapping[str, Any]) -> Any:

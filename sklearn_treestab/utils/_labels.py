@@ -91,6 +91,23 @@ def check_ids(values: Any, name: str) -> Array:
     return array
 
 
+def are_recoded(old: Sequence[Any], new: Sequence[Any]) -> bool:
+    """Say whether ``new`` classes are, or may be, the ``old`` ones coded otherwise."""
+    gone, fresh = set(old) - set(new), set(new) - set(old)
+    spellings = [
+        {str(one).strip().casefold() for one in side} for side in (gone, fresh)
+    ]
+    is_shifted = (
+        len(old) == len(new)
+        and all(isinstance(one, (int, float)) for one in (*old, *new))
+        and np.ptp(np.sort(np.array(new, float)) - np.sort(np.array(old, float))) == 0
+    )
+    # Rare classes come and go, but not half of all classes at once.
+    return bool(fresh) and bool(
+        2 * len(gone) >= len(old) or spellings[0] & spellings[1] or is_shifted
+    )
+
+
 def align(vocabularies: Sequence[Array]) -> tuple[Array, list[Array]]:
     """Return the union of label sets, and where each set's labels stand in it."""
     union, codes = encode(np.concatenate([v.astype(object) for v in vocabularies]))

@@ -22,7 +22,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from sklearn_treestab import RegionEncoder, ReplicatedEstimator
 from sklearn_treestab.learners import ConditionalInferenceTreeClassifier
-from sklearn_treestab.learners._refitting import weight_keyword, without_early_stopping
+from sklearn_treestab.learners._refitting import as_fitted, weight_keyword
 from sklearn_treestab.model_selection._refit import scaled_clone
 from tests.model_selection.common import X, Y, tree
 
@@ -188,7 +188,7 @@ def test_only_the_callback_that_stops_early_is_dropped():
         callbacks=[xgboost.callback.EarlyStopping(rounds=1), schedule],
     )
     model.fit(X[::2], X[::2, 0], eval_set=[(X[1::2], X[1::2, 0])], verbose=False)
-    fixed, rounds = without_early_stopping(model, {})
+    fixed, rounds = as_fitted(model, X, {})
     assert rounds == model.best_iteration + 1 < 30
     assert fixed.callbacks == [schedule]
     np.testing.assert_allclose(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -15,6 +16,7 @@ from sklearn_treestab.learners._blend._members import is_blend
 from sklearn_treestab.learners._blend._previous import learner_of as learner_of_blend
 from sklearn_treestab.learners._refitting import (
     booster_as_fitted,
+    settle_categories,
     weight_keyword,
 )
 from sklearn_treestab.model_selection._refit import (
@@ -131,18 +133,18 @@ def learner_of(view: ModelView) -> Any:
         if nodes is not None and not hasattr(view.model, "fit"):
             return plain_learner(view.model) if nodes.learner else None
         require_refittable(view.model, fitted=True)
-        return tolerant_clone(rebuild(view.model, _without_a_past))
+        return tolerant_clone(rebuild(view.model, partial(_without_a_past, X=view.X)))
     except (TypeError, ValueError):
         return None
 
 
-def _without_a_past(core: Any) -> Any:
+def _without_a_past(core: Any, X: Any) -> Any:
     """Replace an anchored model by its learner, and early stopping by its rounds."""
     if is_blend(core):
         return learner_of_blend(core, stops_early=False)
     if hasattr(core, "previous"):
         return plain_learner(core)
-    return clonable(booster_as_fitted(core))
+    return clonable(booster_as_fitted(core, X))
 
 
 def chance_flips(
@@ -158,6 +160,7 @@ def chance_flips(
     X, y = ModelView(view.model, X).own_rows, check_ids(y, "y")
     weights = np.asarray(given[0], np.float64) if given else np.ones(len(y))
     keyword = weight_keyword(learner) if np.ptp(weights) else None
+    learner, params = settle_categories(learner, {keyword: weights} if keyword else {})
     units = np.arange(len(y)) if training or both.groups is None else both.groups
     usable = np.flatnonzero(weights)
     units = encode(units[usable])[1].astype(np.intp)
@@ -167,9 +170,7 @@ def chance_flips(
         drawn = np.random.RandomState(seed).multinomial(size, np.full(size, 1 / size))
         rows = np.repeat(usable, drawn[units])
         learner.set_params(**dict.fromkeys(seeds, seed))
-        models.append(
-            fit_clone(learner, X, y, {keyword: weights} if keyword else None, rows)
-        )
+        models.append(fit_clone(learner, X, y, params, rows))
         unseen.append(
             np.flatnonzero(both.weights) if training else usable[drawn[units] == 0]
         )

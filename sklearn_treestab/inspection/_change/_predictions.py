@@ -13,7 +13,7 @@ from sklearn_treestab.metrics._decisions import Decision
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import plain
-from sklearn_treestab.utils._labels import align, check_ids, encode
+from sklearn_treestab.utils._labels import align, are_recoded, check_ids, encode
 from sklearn_treestab.utils._text import in_order
 from sklearn_treestab.utils._validation import (
     check_number,
@@ -320,13 +320,15 @@ def _common_classes(views: tuple[ModelView, ...], y: Array | None) -> Array | No
     labels = {view.name: view.classes() for view in views}
     if y is not None:
         labels["y"] = encode(y)[0]
+    known = labels["before"].tolist()
     for name, own in labels.items():
-        if not set(own.tolist()) & set(labels["before"].tolist()):
+        if are_recoded(known, own.tolist()):
             raise ValueError(
-                f"{name} has labels such as {own[:3].tolist()}, and none of them is "
-                f"among the classes of before, {labels['before'][:10].tolist()}. Code "
-                "the target in one way."
+                f"{name} has labels such as {own[:5].tolist()}, which do not match the "
+                f"classes of before, {labels['before'][:10].tolist()}. Code the target "
+                "in one way."
             )
+        known += [one for one in own.tolist() if one not in known]
     classes = np.array([plain(one) for one in align(list(labels.values()))[0]])
     if y is not None and classes.dtype.kind == "f" and (classes % 1).any():
         raise ValueError("y holds continuous values, but the models classify.")

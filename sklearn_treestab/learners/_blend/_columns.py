@@ -6,16 +6,23 @@ such as monotone constraints, refer to columns by position.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.compose import ColumnTransformer
 
 from sklearn_treestab.tree._read._inputs import check_new_columns, listed_columns
+from sklearn_treestab.tree._read._libraries import find_reader
+from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
+from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._version import schema_of
-from sklearn_treestab.tree._schema import spelled_as
-from sklearn_treestab.utils._dataframes import column_names, select_columns
+from sklearn_treestab.tree._schema import look_alikes, spelled_as
+from sklearn_treestab.utils._dataframes import column_names, read_column, select_columns
+from sklearn_treestab.utils._estimators import is_for_stopping
+from sklearn_treestab.utils._labels import as_factor
 
 
 @dataclass(frozen=True)
@@ -66,7 +73,7 @@ class Columns:
     def select_params(self, params: Mapping[str, Any]) -> dict[str, Any]:
         """Give the rows that stop a booster early the same columns."""
         return {
-            key: self.select(value) if "eval_" in key or "X_val" in key else value
+            key: self.select(value) if is_for_stopping(key) else value
             for key, value in params.items()
         }
 
@@ -79,4 +86,42 @@ class Columns:
             raise ValueError(
                 f"estimator uses the columns {leaked}, which previous ignored. Drop "
                 "them from X, or name them in new_columns to let them in."
+            )
+
+
+def refuse_respelled(members: Sequence[Any], X: Any) -> None:
+    """Refuse a category of a frame that merely respells one which the members know.
+
+    They would take it for a new one, and a refit would look better than it is.
+    """
+    if not (given := column_names(X)):
+        return
+    known: dict[str, list[Any]] = {}
+    tables: dict[str, Any] = {}
+    for member in members:
+        # A pipeline's schema has the categories of its encoders.
+        if (schema := schema_of(member)) and schema.named:
+            names = spelled_as(schema.names, given)
+            for name, column in zip(names, schema.columns, strict=True):
+                if column.categories and name in given:
+                    known.setdefault(name, []).extend(column.categories)
+                    tables[name] = X
+        view = ModelView(member, X)
+        # The members say themselves what else is wrong with the rows.
+        with suppress(UnreadableTreeError, ValueError, IndexError):
+            if (reader := find_reader(core := view.parts.core)) and (
+                names := column_names(rows := view.rows_after_steps) or []
+            ):
+                for at, categories in reader.categories(core, rows).items():
+                    known.setdefault(names[at], []).extend(categories)
+                    tables[names[at]] = rows
+    for name, rows in tables.items():
+        read = read_column(rows, (column_names(rows) or []).index(name))
+        values, codes, _ = as_factor(read, f"Column {name!r} of X")
+        held = (values[code] for code in np.unique(codes[codes >= 0]))
+        for new, own in look_alikes(held, known[name]).items():
+            raise ValueError(
+                f"Column {name!r} of X has the category {new!r} where previous has "
+                f"{own!r}: they differ only in letter case or in spaces. Spell it as "
+                "before, or give it a name of its own."
             )

@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from sklearn_treestab.learners._anchor import Anchor
 from sklearn_treestab.learners._anchored._rows import _read_numbers, check_seen
-from sklearn_treestab.learners._blend._columns import Columns
+from sklearn_treestab.learners._blend._columns import Columns, refuse_respelled
 from sklearn_treestab.learners._blend._members import (
     Blend,
     is_blend,
@@ -45,6 +45,7 @@ from sklearn_treestab.utils._dataframes import column_names, select_columns
 from sklearn_treestab.utils._estimators import (
     clonable,
     fit_clone,
+    is_for_stopping,
     make_router,
     routing_enabled,
 )
@@ -200,7 +201,9 @@ class AnchoredModel(Anchor):
     def _learner(self) -> Any:
         if self.estimator is not None:
             return self.estimator
-        return getattr(self, "estimator_", None) or self._treestab_grower(self.previous)
+        if hasattr(self, "estimator_"):
+            return self.estimator_
+        return self._treestab_grower(self.previous)
 
     def get_metadata_routing(self) -> Any:
         """Return the requests of ``fit``, and those of ``estimator``.
@@ -265,7 +268,7 @@ def fit_together(
     for previous in versions:
         check_previous(previous, classify)
     if estimator is None and versions:
-        estimator = learner_of(versions[0], any("eval_" in key for key in params))
+        estimator = learner_of(versions[0], any(map(is_for_stopping, params)), X)
     estimator = first._treestab_grower(None) if estimator is None else estimator
     check_learner(estimator, classify)
     estimator = clonable(estimator)
@@ -293,6 +296,7 @@ def fit_together(
             if columns.are_lacking:  # say so before the learner fails in its own words
                 olds[0].member_outputs(X, "previous")
             X, params = columns.select(X), columns.select_params(params)
+        refuse_respelled(olds[0].members, X)
         sample = Sample.of(X, y, params, olds[0].classes, weights, seen, groups)
         check_classes(estimator, sample.classes, sample.y)
         refits = Refits(estimator, sample, first.n_jobs)

@@ -27,6 +27,7 @@ from sklearn_treestab.tree._read._model import ModelView, Traits, traits_of
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._estimators import clone_model
+from sklearn_treestab.utils._labels import are_recoded
 
 #: What the pickle of a fitted blend holds as ``previous``, in place of its ancestors.
 DROPPED = "not stored"
@@ -99,7 +100,7 @@ def _check_task(traits: Traits, name: str, classify: bool) -> None:
         )
 
 
-def learner_of(previous: Any, stops_early: bool = True) -> Any:
+def learner_of(previous: Any, stops_early: bool = False, X: Any = None) -> Any:
     """Return the unfitted learner of a fitted model. A search stands for its winner.
 
     Unless there are rows by which it ``stops_early``, a booster keeps its rounds.
@@ -119,7 +120,7 @@ def learner_of(previous: Any, stops_early: bool = True) -> Any:
             f"previous is a {type(model).__name__}, which cannot be fitted again. Pass "
             "the learner as estimator, such as LGBMClassifier(**params)."
         )
-    model = rebuild(model, lambda core: booster_as_fitted(core, stops_early))
+    model = rebuild(model, lambda core: booster_as_fitted(core, X, stops_early))
     return clone_model(model)
 
 
@@ -156,12 +157,7 @@ def read_blend(previous: Any, estimator: Any, scale: Scale, labels: Any) -> Blen
 def _join(known: Array, labels: Array) -> Array:
     """Return the sorted classes of both. One that has left the data stays."""
     old, new = known.tolist(), labels.tolist()
-    gone, fresh = set(old) - set(new), set(new) - set(old)
-    spellings = [
-        {str(one).strip().casefold() for one in side} for side in (gone, fresh)
-    ]
-    # Rare classes come and go, but not half of all classes at once.
-    if (fresh and 2 * len(gone) >= len(old)) or spellings[0] & spellings[1]:
+    if are_recoded(old, new):
         raise ValueError(
             f"previous predicts the classes {old[:5]}, but y holds {new[:5]}, so it is "
             "a model for another task, or the labels are spelled otherwise. Relabel y, "

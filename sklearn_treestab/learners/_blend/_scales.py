@@ -160,7 +160,8 @@ def _loss_of(core: Any) -> tuple[float | None, float | None]:
     params |= dict(re.findall(r"(\w+)=([\d.]+)", name := name.lower()))
 
     def setting(keys: tuple[str, ...], default: float) -> float:
-        return float(next((params[k] for k in keys if params.get(k)), default))
+        given = (params[key] for key in keys if params.get(key) is not None)
+        return float(np.ravel(next(given, default))[0])  # XGBoost takes an array
 
     if "poisson" in name or "gamma" in name:
         return (1.0 if "poisson" in name else 2.0), None

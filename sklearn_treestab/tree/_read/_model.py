@@ -42,6 +42,7 @@ from sklearn_treestab.tree._schema import look_alikes
 from sklearn_treestab.tree._tree import Tree
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import column_names, select_columns, take_rows
+from sklearn_treestab.utils._estimators import column_quoted_by
 
 _NO_COUNTS: dict[str, Any] = dict.fromkeys(
     ("n_rows", "n_effective", "observed", "variance")
@@ -257,10 +258,18 @@ class ModelView:
 
     @contextmanager
     def _naming_categories(self) -> Iterator[None]:
-        """Name the column behind XGBoost's refusal of a category."""
+        """Name the column behind an encoder's or XGBoost's refusal of a category."""
         try:
             yield
         except ValueError as error:
+            if str(error).startswith("Found unknown categories"):
+                held = column_quoted_by(error, self._rows)
+                raise ValueError(
+                    f"{'X' if held is None else f'Column {held!r} of X'} has a "
+                    f"category that the encoder of {self.name} refuses ({error}). "
+                    "Spell it as before, leave those rows out, or set the encoder's "
+                    "handle_unknown."
+                ) from error
             if type(error).__name__ != "XGBoostError":
                 raise
             for name, new, known in new_categories(self.parts.core, self._core_rows):

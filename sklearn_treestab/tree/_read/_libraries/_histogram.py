@@ -61,15 +61,20 @@ class HistogramBoostingReader(Reader):
     def members(self, model: Any, X: Any) -> list[Member]:
         names, named = input_names(model)
         schema = Schema(names, (NUMBER,) * len(names), named)
-        columns, encoded = np.arange(len(names)), {}
+        columns, encoded = np.arange(len(names)), self.categories(model, X)
         if model.is_categorical_ is not None:  # it moves those columns to the front
             columns = np.argsort(~model.is_categorical_, kind="stable")
-            encoder = model._preprocessor.named_transformers_["encoder"]
-            encoded = dict(zip(columns.tolist(), encoder.categories_, strict=False))
         return [
             Member(Tree(_nodes(tree, schema, columns, encoded)), predicts_target=False)
             for tree in _trees(model)
         ]
+
+    def categories(self, model: Any, X: Any) -> dict[int, Any]:
+        if model.is_categorical_ is None:
+            return {}
+        encoder = model._preprocessor.named_transformers_["encoder"]
+        columns = np.flatnonzero(model.is_categorical_).tolist()
+        return dict(zip(columns, encoder.categories_, strict=True))
 
     def training_rows(self, model: Any) -> float:
         rows = int(model._predictors[0][0].nodes["count"][0])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -80,6 +81,10 @@ class LightGBMReader(Reader):
             )
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
+
+    def categories(self, model: Any, X: Any) -> dict[int, Sequence[Any]]:
+        booster = _booster(model)
+        return dict(_categories(booster, booster.dump_model(1), X)[0])
 
     def training_rows(self, model: Any) -> float | None:
         booster = _booster(model)

@@ -113,6 +113,10 @@ class Reader:
         """List an ensemble's models. Rows, if not None, show its columns' types."""
         raise NotImplementedError
 
+    def categories(self, model: Any, X: Any) -> dict[int, Sequence[Any]]:
+        """Return the categories that an ensemble reads from a frame, by column."""
+        return {}
+
     def member_rows(self, model: Any, X: Any) -> Any:
         """Check rows against an ensemble, and convert them for its members."""
         raise NotImplementedError

@@ -101,18 +101,27 @@ class XGBoostReader(Reader):
             members.append(Member(Tree(nodes), predicts_target=False))
         return members
 
+    def categories(self, model: Any, X: Any) -> dict[int, Any]:
+        booster = model.get_booster() if hasattr(model, "get_booster") else model
+        places = [
+            at for at, one in enumerate(booster.feature_types or ()) if one == "c"
+        ]
+        if not places:
+            return {}
+        outer = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+        forest = outer.get("gbtree", outer)["model"]
+        return {at: _categories(forest, None, at) or [] for at in places}
+
 
 def new_categories(model: Any, X: Any) -> Iterator[tuple[str, list[Any], list[Any]]]:
     """List the columns with categories that XGBoost refuses: name, those, its own."""
-    if not (given := column_names(X)) or not XGBoostReader().accepts(model):
+    reader = XGBoostReader()
+    if not (given := column_names(X)) or not reader.accepts(model):
         return
-    booster = model.get_booster() if hasattr(model, "get_booster") else model
-    outer = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-    forest = outer.get("gbtree", outer)["model"]
-    for place, name in enumerate(booster.feature_names or ()):
-        if name not in given or booster.feature_types[place] != "c":
+    names = reader.fitted_names(model, given)
+    for place, known in reader.categories(model, X).items():
+        if not names or (name := names[place]) not in given:
             continue
-        known = _categories(forest, None, place)
         column = read_column(X, given.index(name))
         values = column.values if isinstance(column, Factor) else ()
         if known and (new := set(values) - set(known)):
