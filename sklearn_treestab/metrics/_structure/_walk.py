@@ -76,21 +76,24 @@ def _same_threshold(a: Nodes, old: int, b: Nodes, new: int) -> bool:
 
 def _same_categories(a: Nodes, old: int, b: Nodes, new: int) -> list[int]:
     """Match the branches of two splits that divide their shared categories alike."""
+    ours, theirs = a.branches[old], b.branches[new]
+    unseen = int(a.unseen[old]), int(b.unseen[new])
+    missing = int(a.missing[old]), int(b.missing[new])
+    if (ours, unseen[0], missing[0]) == (theirs, unseen[1], missing[1]):
+        return list(range(len(ours)))
     first, second = (
         {str(one): branch for branch, group in enumerate(groups) for one in group}
-        for groups in (a.branches[old], b.branches[new])
+        for groups in (ours, theirs)
     )
     links = {(first[one], second[one]) for one in first.keys() & second.keys()}
-    size = len(a.branches[old])
-    if len(links) < size:  # a branch may list nothing, and take all other categories
-        links.add((int(a.unseen[old]), int(b.unseen[new])))
-    one_to_one = all(
-        sorted(side) == list(range(size)) for side in zip(*links, strict=True)
-    )
-    if (
-        not one_to_one
-        or len(b.branches[new]) != size
-        or not first.keys() & second.keys()
-    ):
+    if len(ours) != len(theirs) or (not links and (first or second)):
         return []
-    return [branch for _, branch in sorted(links)]
+    # A branch may list nothing, and take all other categories or the missing values.
+    if len(links) < len(ours) and min(unseen) >= 0:
+        links.add(unseen)
+    is_apart = min(missing) >= 0 and not (ours[missing[0]] or theirs[missing[1]])
+    if len(links) < len(ours) and is_apart:
+        links.add(missing)
+    sides = [sorted(link[side] for link in links) for side in (0, 1)]
+    one_to_one = sides[0] == sides[1] == list(range(len(ours)))
+    return [branch for _, branch in sorted(links)] if one_to_one else []
