@@ -204,3 +204,12 @@ def test_bad_input():
         SegmentMonitorDisplay(MODEL)
     with pytest.raises(ValueError, match="complete_until needs periods"):
         validation_report(MODEL, *CALM, complete_until=3)
+
+
+@pytest.mark.parametrize(
+    ("periods", "rest"), [(None, ". "), (PERIODS, " in 6 periods")]
+)
+def test_weighted_rows_are_counted_in_a_whole_sentence(periods, rest):
+    weights = 1 + np.arange(3000) % 2
+    page = validation_report(MODEL, *CALM, periods=periods, sample_weight=weights)
+    assert f"3,000 weighted rows{rest}" in " ".join(text_of(page).split())
