@@ -13,7 +13,12 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_treestab import AnchoredTreeRegressor, Tree, as_tree
+from sklearn_treestab import (
+    AnchoredTreeClassifier,
+    AnchoredTreeRegressor,
+    Tree,
+    as_tree,
+)
 from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection._change._performance import Performance, nodes_of
 from sklearn_treestab.inspection._change._predictions import Predictions
@@ -139,6 +144,37 @@ def test_a_forest_on_its_own_rows_and_labels_alone():
     text = opening(old, LinearSVC().fit(*loans(1)), *loans(2))
     assert "gives labels alone" in text
     assert "version does" not in text
+
+
+@pytest.mark.parametrize("given", [None, "sample_weight", "groups"])
+def test_an_update_is_known_by_a_batch_smaller_than_its_window(given):
+    old = tree(max_depth=1).fit(*loans(0, 6000))
+    X, y = loans(1, 4000, worst=0.6)
+    values = {"sample_weight": 1 + X.age / 7, "groups": X.income}
+    options = {given: values[given]} if given else {}
+    new = AnchoredTreeClassifier(old, tree(max_depth=2)).fit(X, y, **options)
+    for after in new, Tree.from_json(as_tree(new).to_json()):
+        text = opening(old, after, X, y, **options)
+        assert "does better on its own training rows" in text
+        assert "cannot tell" not in text
+    assert "seem to be" not in opening(old, new, *loans(2, 4000, worst=0.6))
+
+
+def test_a_weighted_tree_is_known_by_its_weights():
+    X, y = loans(1, 4000, worst=0.6)
+    old, weights = tree(max_depth=1).fit(*loans(0)), 1 + X.age / 7
+    new = tree(max_depth=2).fit(X, y, sample_weight=weights)
+    assert "own training rows" in opening(old, new, X, y, sample_weight=weights)
+
+
+@pytest.mark.parametrize("learner", [tree(max_depth=2), LogisticRegression()])
+def test_a_lead_on_rows_of_unknown_origin_is_qualified(learner):
+    X, y = loans(1, 4000, worst=0.6)
+    weak, strong = tree(max_depth=1).fit(*loans(0)), clone(learner).fit(X, y)
+    for name, models in ("after", (weak, strong)), ("before", (strong, weak)):
+        text = " ".join(opening(*models, X[:3000], y[:3000]).split())
+        assert f"lead of “{name}” counts only if it was not fitted on these" in text
+    assert "lead of" not in opening(weak, weak, X, y)
 
 
 def test_splits_in_another_order_change_no_rule():

@@ -108,15 +108,15 @@ class Performance:
         agree = self.ranking and self.ranking.finding == finding
         return finding if agree and finding in (BETTER, WORSE) else None
 
+    def leaders(self) -> list[int]:
+        """List the versions that are clearly ahead, in ranking or in loss."""
+        findings = [one.finding for one in (self.ranking, self.loss) if one]
+        return [side for side, lead in enumerate((WORSE, BETTER)) if lead in findings]
+
     def maybe_flattered(self) -> list[int]:
         """List the versions that lead, and were fitted on as many rows as are given."""
-        findings = [one.finding for one in (self.ranking, self.loss) if one]
-        return [
-            side
-            for side, view in enumerate(self.both.views)
-            if (WORSE, BETTER)[side] in findings
-            and view.training_rows() == len(self.target)
-        ]
+        views, size = self.both.views, len(self.target)
+        return [side for side in self.leaders() if views[side].training_rows() == size]
 
     def _losses(self) -> list[Array]:
         both = self.both

@@ -91,10 +91,21 @@ class Versions:
         return nodes.subtree_sums(counts)
 
     def was_fitted_on_rows(self, version: Version) -> bool:
-        """Say whether a tree records just as many rows in each leaf as it gets here."""
+        """Say whether these rows fill a tree's leaves just as its record says.
+
+        That shows them to be its training rows. Nothing can show that they are not.
+        """
         nodes, counts = version.nodes, self.rows_at(version)
         recorded = nodes.weight if nodes.n_rows is None else nodes.n_rows
-        return np.array_equal(counts[nodes.leaves], recorded[nodes.leaves])
+        if np.array_equal(counts[nodes.leaves], recorded[nodes.leaves]):
+            return True
+        # Of an update's batch, and of weighted rows, only the shares are known.
+        if len(nodes) == 1 or (nodes.batch_rows is None and not np.ptp(self.weights)):
+            return False
+        recorded = nodes.weight if nodes.batch_rows is None else nodes.batch_rows
+        given = np.bincount(version.leaves, self.weights, len(nodes))[nodes.leaves]
+        given *= recorded[0] / given.sum()
+        return np.allclose(given, recorded[nodes.leaves], rtol=1e-9, atol=1e-6)
 
     @cached_property
     def changes_rule(self) -> Array:
