@@ -20,6 +20,7 @@ from sklearn_treestab.learners._anchored._losses import Routed
 from sklearn_treestab.learners._anchored._memory import Memory
 from sklearn_treestab.learners._anchored._thresholds import Scan
 from sklearn_treestab.tree._nodes import LEAF, SPLIT_ARRAYS, make_nodes
+from sklearn_treestab.tree._routes import AS_MISSING
 from sklearn_treestab.utils import Array
 
 #: One update moves at most this many thresholds on a path. Each doubles the work below.
@@ -178,6 +179,12 @@ class Candidates:
         enough = self._move_price[span]
         may_move = may_move & np.isfinite(nodes.threshold) & ~self.lost[span]
         may_move &= routed.loss > enough
+        fills: Any = {
+            node: self.grower.fill(nodes.feature[node])
+            for node in np.flatnonzero(may_move).tolist()
+        }
+        # Without one imputed value, only a regrown split routes as the steps do.
+        may_move[[node for node in fills if fills[node] is None]] = False
         looks_idle = (gain < 2 * _prices.USEFUL_GAIN) & (self._n_splits[span] > 1)
         scans = (
             looks_idle
@@ -190,8 +197,11 @@ class Candidates:
         moves = {}
         is_binary = np.diff(nodes.child_start) == 2
         for node in np.flatnonzero(is_binary & (may_move | scans)).tolist():
-            numbers = self.data.numbers(nodes.feature[node]) if may_move[node] else None
-            scan = Scan(routed, node, numbers)
+            if may_move[node]:
+                numbers = self.data.numbers(nodes.feature[node])
+                scan = Scan(routed, node, numbers, fills[node])
+            else:
+                scan = Scan(routed, node)
             if scans[node]:
                 gain[node] = max(gain[node], scan.worth() / noise[node])
             if may_move[node]:
@@ -245,6 +255,9 @@ class Candidates:
         arrays = {name: getattr(nodes, name)[node:end].copy() for name in SPLIT_ARRAYS}
         arrays["threshold"][0] = arrays["bound"][0] = threshold
         arrays["resolution"][0] = 0.0
+        fill = self.grower.fill(nodes.feature[node])
+        if fill is not None and not math.isnan(fill):
+            arrays["missing"][0], arrays["marked"][0] = fill > threshold, AS_MISSING
         subtree = make_nodes(
             parent=np.append(-1, nodes.parent[node + 1 : end] - node),
             branches=within(nodes.branches),

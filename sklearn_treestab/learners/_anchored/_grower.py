@@ -36,7 +36,7 @@ from sklearn_treestab.tree._nodes import LEAF, Nodes
 from sklearn_treestab.tree._predict import route
 from sklearn_treestab.tree._read._inputs import Inputs
 from sklearn_treestab.tree._read._model import ModelView
-from sklearn_treestab.tree._read._pipeline._trace import trace_back
+from sklearn_treestab.tree._read._pipeline._trace import fill_behind, trace_back
 from sklearn_treestab.tree._read._version import Versions, with_types
 from sklearn_treestab.tree._read._wrappers import Unwrapped, unwrap
 from sklearn_treestab.tree._recipe import describe_transforms
@@ -91,6 +91,7 @@ class Grower:
         self.live: dict[str, Any] = {}
         self._columns: _OneHot | None = None
         self._encoded: Nodes | None = None
+        self._fills: dict[int, float | None] = {}
         self._calibration = old and old.learner.get("calibration")
         model, y, target = self._fit_target(clone(plan.estimator))
         criterion = getattr(unwrap(model, fitted=False).core, "criterion", None)
@@ -302,6 +303,22 @@ class Grower:
         for step in self.parts.target_steps:
             values = np.ravel(step.transform(values.reshape(-1, 1)))
         return values
+
+    def fill(self, feature: int) -> float | None:
+        """Return what the steps put for a missing number, as ``fill_behind`` does."""
+        steps, inputs = self.parts.steps, self.plan.inputs
+        if steps and feature not in self._fills:
+            sources, name = Inputs(steps, len(inputs)).sources, self.rows.names[feature]
+            outputs = [at for at, source in sources.items() if inputs[source] == name]
+            fill = fill_behind(steps, outputs)
+            # The way back through a scaler must not part a median from its own rows.
+            numbers = self.rows.numbers(feature)
+            if fill is not None and len(numbers := numbers[np.isfinite(numbers)]):
+                nearest = float(numbers[abs(numbers - fill).argmin()])
+                size = abs(fill) + np.median(abs(numbers)) + 1e-6 * np.ptp(numbers)
+                fill = nearest if abs(nearest - fill) <= 2.0**-22 * size else fill
+            self._fills[feature] = fill
+        return self._fills.get(feature, math.nan)
 
     @cached_property
     def y(self) -> Array:

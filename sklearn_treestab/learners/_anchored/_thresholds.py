@@ -62,22 +62,34 @@ def fill_side(routed: Routed, child: int, places: Array) -> Side:
 class Scan:
     """The fit of a binary split's two subtrees, for every way to part its rows.
 
-    The rows stand in the order of the split's values; those without a number keep
-    their side, at either end. A *cut* is how many of them go left.
+    The rows stand in the order of the split's ``numbers``. Those without one stand at
+    ``fill``, the imputed value, or else keep their side, at either end. A *cut* is how
+    many of them go left.
     """
 
-    def __init__(self, routed: Routed, node: int, numbers: Array | None) -> None:
-        self.routed, self.node = routed, node
+    def __init__(
+        self,
+        routed: Routed,
+        node: int,
+        numbers: Array | None = None,
+        fill: float = math.nan,
+    ) -> None:
+        self.routed, self.node, self.fill = routed, node, fill
         nodes = routed.nodes
         left, right = self.children = nodes.children(node)
         places = routed.inside(node)
         goes_left = routed.leaf[places] < right
         values = np.where(goes_left, -np.inf, np.inf)
+        #: The scan of the split as it is, if the imputed value has since crossed it.
+        self._unmoved: Scan | None = None
         if numbers is not None:
             given = numbers[routed.rows[places]]
             least, most = nodes.sentinel_range[node]
             known = ~np.isnan(given) & ~((least <= given) & (given <= most))
-            values = np.where(known, given, values)
+            values = np.where(known, given, values if math.isnan(fill) else fill)
+            was_left, goes_left = goes_left, values <= nodes.bound[node]
+            if (was_left != goes_left).any():
+                self._unmoved = Scan(routed, node)
         order = np.argsort(values)
         self.values, self.places = values[order], places[order]
         self.cut = int(goes_left.sum())
@@ -90,6 +102,8 @@ class Scan:
 
         A split can gain nothing by itself, and still be needed by those below it.
         """
+        if self._unmoved is not None:
+            return self._unmoved.worth()
         reached = self.left.reached + self.right.reached[::-1]
         end = 0 if self.fitted[0] > self.fitted[-1] else -1
         lost = self.fitted[self.cut] - self.fitted[end]
@@ -112,6 +126,8 @@ class Scan:
         floor, ceiling = self._room()
         cuts = cuts[(below < above) & (floor < below) & (above <= ceiling)]
         cuts = cuts[np.isfinite(self.values[cuts])]
+        if self._unmoved is not None:  # there the missing values alone would move
+            cuts = cuts[cuts != self.cut]
         if not len(cuts):
             return math.nan, 0.0
         # Where a stretch of rows makes no difference, the nearest cut is the best.
@@ -119,15 +135,19 @@ class Scan:
         cuts = cuts[fitted >= fitted.max() - 1e-10 * self.routed.loss[self.node]]
         best = cuts[np.argmin(abs(cuts - self.cut))]
         threshold = short_number_between(*self.values[best - 1 : best + 1].tolist())
-        return threshold, float(self.fitted[best] - self.fitted[self.cut])
+        now = self._unmoved or self
+        return threshold, float(self.fitted[best] - now.fitted[now.cut])
 
     def _room(self) -> tuple[float, float]:
         """Return the nearest thresholds on the same feature in the two subtrees."""
         nodes, (left, right) = self.routed.nodes, self.children
         inside = slice(left, nodes.ends[self.node])
         bounds = nodes.bound[inside]
-        same = (nodes.feature[inside] == nodes.feature[self.node]) & np.isfinite(bounds)
         on_left = np.arange(len(bounds)) < right - left
+        # A split that parts off the missing values needs the imputed value to reach it.
+        fills = np.where(on_left, np.nextafter(self.fill, -np.inf), self.fill)
+        bounds = np.where(np.isfinite(bounds), bounds, fills)
+        same = (nodes.feature[inside] == nodes.feature[self.node]) & np.isfinite(bounds)
         return (
             bounds[same & on_left].max(initial=-np.inf),
             bounds[same & ~on_left].min(initial=np.inf),

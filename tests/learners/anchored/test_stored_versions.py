@@ -331,3 +331,80 @@ def test_native_categorical_splits_are_stored_and_grown():
         updated = AnchoredTreeRegressor(previous).fit(X, y)
         assert as_tree(updated).n_leaves == 3
         np.testing.assert_allclose(stored(updated).predict(X), y)
+
+
+class TestImputedValues:
+    """A moved threshold sends missing values where the update's imputer puts them."""
+
+    @staticmethod
+    def rows(seed, threshold, share=0.0, marker=np.nan, oldest=80):
+        rng = np.random.default_rng(seed)
+        age = rng.integers(18, oldest, 4000) * 1.0
+        y = (age < threshold) + rng.normal(0, 0.3, len(age))
+        age[rng.random(len(age)) < share] = marker
+        return pd.DataFrame({"other": 0.0, "age": age}), y
+
+    @pytest.mark.parametrize("share", [0, 0.02])
+    @pytest.mark.parametrize(("old", "new"), [(55, 40), (40, 55), (55, 65)])
+    @pytest.mark.parametrize(
+        ("steps", "marker"),
+        [
+            ([SimpleImputer(strategy="median")], np.nan),
+            ([SimpleImputer(), pp.StandardScaler()], np.nan),
+            (
+                [pp.FunctionTransformer(np.log), pp.RobustScaler(), SimpleImputer()],
+                np.nan,
+            ),
+            ([SimpleImputer(missing_values=-999, strategy="median")], -999),
+        ],
+    )
+    def test_they_follow_a_moved_threshold(self, steps, marker, old, new, share):
+        columns = make_column_transformer((make_pipeline(*steps), ["age"]))
+        live = make_pipeline(columns, DecisionTreeRegressor(max_depth=1))
+        live.fit(*self.rows(0, old, share, marker))
+        X, y = self.rows(1, new, share, marker)
+        asked = pd.DataFrame({"other": 0.0, "age": [marker, 48]})
+        for previous in live, stored(live):
+            updated = AnchoredTreeRegressor(previous, max_changes=1).fit(X, y)
+            assert list(updated.changes_["action"]) == ["threshold moved"]
+            assert len(set(stored(updated).apply(asked))) == 1
+
+    def test_the_gain_is_against_the_old_split_if_the_median_has_crossed_it(self):
+        live = make_pipeline(
+            SimpleImputer(strategy="median"), DecisionTreeRegressor(max_depth=1)
+        )
+        previous = stored(live.fit(*self.rows(0, 55, 0.1)))
+        X, y = self.rows(1, 62, 0.1, oldest=120)
+        updated = AnchoredTreeRegressor(previous).fit(X, y)
+        assert list(updated.changes_["action"]) == ["threshold moved"]
+        np.testing.assert_allclose(updated.predict(X), live.fit(X, y).predict(X))
+
+    def test_a_scaler_does_not_part_them_from_the_median(self):
+        for seed in range(5):
+            X, y = self.rows(seed, 0, 0.2)
+            steps = pp.StandardScaler(), SimpleImputer(strategy="median")
+            live = make_pipeline(*steps, DecisionTreeRegressor(max_depth=1))
+            live.fit(X, X.age > 70)
+            median = X.age.median()
+            updated = AnchoredTreeRegressor(live).fit(X, y + (X.age <= median))
+            asked = pd.DataFrame({"other": 0.0, "age": [np.nan, median]})
+            assert len(set(updated.predict(asked))) == 1
+
+    def test_a_split_of_the_missing_values_keeps_its_rows(self):
+        def rows(seed, threshold):
+            X, y = self.rows(seed, threshold, 0.05)
+            return X, np.where(X.age.isna(), 1.6, y)
+
+        imputer = SimpleImputer(add_indicator=True)
+        live = make_pipeline(imputer, DecisionTreeRegressor(max_leaf_nodes=3))
+        X, y = rows(1, 40)
+        updated = AnchoredTreeRegressor(live.fit(*rows(0, 55))).fit(X, y)
+        assert len(set(as_tree(updated).apply(X))) == as_tree(updated).n_leaves
+        assert updated.predict(X[X.age.isna()]) == pytest.approx(1.6)
+
+    def test_two_imputed_values_leave_the_split_to_the_learner(self):
+        both = make_union(SimpleImputer(), SimpleImputer(strategy="constant"))
+        live = make_pipeline(both, DecisionTreeRegressor(max_depth=1))
+        live.fit(*self.rows(0, 55, 0.1))
+        updated = AnchoredTreeRegressor(live).fit(*self.rows(1, 40, 0.1))
+        assert list(updated.changes_["action"]) == ["regrown"]

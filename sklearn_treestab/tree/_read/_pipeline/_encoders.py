@@ -151,6 +151,8 @@ def through_imputer(name: str, step: Any, splits: list[Split], form: Form) -> No
             if isinstance(step, SimpleImputer):
                 filled = _branch_of_fill(step, split, output, form)
         _send_marker(name, step, split, filled, form)
+        if split.seeks_fill and split.branches is None and filled != NO_ROUTE:
+            split.set_threshold(float(step.statistics_[split.column]))
         if not keeps_types(step):
             split.none, split.expects_none = split.missing, False
         split.enters(step.n_features_in_, keeps_type=keeps_types(step))

@@ -74,6 +74,8 @@ class Split:
     is_apart: bool = False
     #: Whether it is first taken apart, and then put into one array with others.
     widens: bool = False
+    #: Whether it is no split of a tree, and takes an imputer's value as its threshold.
+    seeks_fill: bool = False
     #: The named transformers that it has been carried through, last step first.
     trail: list[tuple[str, Any]] = field(default_factory=list)
 

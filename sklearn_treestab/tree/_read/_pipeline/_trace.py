@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -106,6 +107,24 @@ def _input_names(steps: Steps) -> tuple[tuple[str, ...], bool]:
 def trail_of(nodes: Nodes, node: int, steps: Steps) -> list[tuple[str, Any]]:
     """List the transformers that make the column of one split, in their order."""
     return _traced(nodes, [node], steps, PLAIN)[0].trail[::-1]
+
+
+def fill_behind(steps: Steps, outputs: list[int]) -> float | None:
+    """Return the number, in input units, that stands for missing ones in ``outputs``.
+
+    These come from one input column. It is NaN if no imputer fills them with a
+    constant, and None if no one number says what the steps do.
+    """
+    probes = [Split(column=output, seeks_fill=True) for output in outputs]
+    try:
+        _through_all(steps, probes, PLAIN)
+    except UnreadableTreeError:
+        return None
+    imputers = [s for one in probes for _, s in one.trail if is_imputer(s)]
+    fills = {one.bound if math.isfinite(one.bound) else math.nan for one in probes}
+    if len(fills) > 1 or len({str(one.missing_values) for one in imputers}) > 1:
+        return None
+    return next(iter(fills), math.nan)
 
 
 def in_ensemble_columns(nodes: Nodes, ensemble: Any, columns: Array | None) -> Nodes:
