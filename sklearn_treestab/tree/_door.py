@@ -30,7 +30,7 @@ from sklearn_treestab.tree._routes import (
     Route,
     Routes,
 )
-from sklearn_treestab.tree._schema import type_of
+from sklearn_treestab.tree._schema import refuse_other_unit, type_of
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
@@ -197,6 +197,8 @@ def for_times(nodes: Nodes, table: Any, locate: Locate) -> tuple[Nodes, list[Bar
     for feature, position in zip(features, locate(features), strict=True):
         if position not in times:
             continue
+        known = nodes.schema.columns[feature].dtype
+        refuse_other_unit(nodes.feature_names[feature], known, table, position)
         values: Any = read_numeric(table, position)
         splits = numeric[nodes.feature[numeric] == feature].tolist()
         if not may_be_floats:

@@ -207,6 +207,20 @@ def type_of(table: Any, position: int) -> str:
     return names.get(values.dtype.kind, "other")
 
 
+def refuse_other_unit(name: str, known: str | None, table: Any, position: int) -> None:
+    """Refuse times that a model would count otherwise than those of type ``known``."""
+    if known and "time" in known and position in time_columns(table):
+        known, given = (
+            one.removesuffix(IN_UTC) for one in (known, type_of(table, position))
+        )
+        if given != known:
+            raise ValueError(
+                f"Column {name!r} comes both as {given} and as {known}, and a model "
+                "reads a time as a count of its unit. Give all rows the type that the "
+                "model was fitted on, with astype in pandas or cast in polars."
+            )
+
+
 def spelled_as(fitted: Iterable[str], given: Sequence[str]) -> list[str]:
     """Spell a model's columns as ``given`` does: LightGBM replaces their spaces."""
     spelled = {name.replace(" ", "_"): name for name in given}

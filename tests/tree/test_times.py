@@ -7,10 +7,11 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
-from sklearn_treestab import Tree, as_tree, tree_edit_distance
+from sklearn_treestab import AnchoredTreeRegressor, Tree, as_tree, tree_edit_distance
+from sklearn_treestab.inspection import monitor_segments
 from sklearn_treestab.tree import leaf_ids
 from tests.tree.test_printed_rules import check_tree
 
@@ -64,6 +65,37 @@ def test_dates_of_two_units_are_refused():
     rows = rows.astype({"day": "datetime64[s]", "dose": "datetime64[us]"})
     with pytest.raises(ValueError, match=r"'day' of X is datetime64\[s\].*one unit"):
         as_tree(model).apply(rows)
+
+
+@pytest.mark.parametrize(
+    ("times", "other", "unit"),
+    [
+        *((DAYS, DAYS.dt.as_unit(unit), unit) for unit in ("ns", "ms", "s")),
+        (DAYS, pl.Series(DAYS.to_numpy()).cast(pl.Date), "D"),
+        (DAYS.dt.tz_localize("UTC"), DAYS.dt.tz_localize("UTC").dt.as_unit("s"), "s"),
+        (DAYS - DAYS[0], (DAYS - DAYS[0]).dt.as_unit("ns"), "ns"),
+    ],
+)
+def test_another_unit_than_the_models_is_refused(times, other, unit):
+    rows, later = times.to_frame("day"), other.to_frame("day")
+    model = make_pipeline(StandardScaler(), DecisionTreeRegressor()).fit(rows, Y)
+    tree, periods = Tree.from_json(as_tree(model, rows, Y).to_json()), MONTHS * 0
+    for call in (
+        lambda: tree.apply(later),
+        lambda: as_tree(tree, later),
+        lambda: AnchoredTreeRegressor(tree).fit(later, Y),
+        lambda: monitor_segments(tree, later, Y, periods=periods),
+        lambda: monitor_segments(model, later, Y, periods=periods, reference=(rows, Y)),
+    ):
+        with pytest.raises(ValueError, match=rf"'day'(?=.*64\[{unit}\]).*64\[us\]"):
+            call()
+
+
+def test_the_unit_of_categories_does_not_matter():
+    rows, later = DAYS.to_frame("day"), DAYS.dt.as_unit("s").to_frame("day")
+    model = make_pipeline(OneHotEncoder(), DecisionTreeRegressor()).fit(rows, Y)
+    tree = as_tree(model, rows)
+    np.testing.assert_array_equal(tree.apply(later), tree.apply(rows))
 
 
 def test_a_missing_date_does_not_stretch_the_range():

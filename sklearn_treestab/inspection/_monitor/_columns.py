@@ -13,7 +13,12 @@ from scipy import sparse
 from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
 from sklearn_treestab.inspection._monitor._tally import USUAL_GROUP
 from sklearn_treestab.tree._predict import category_codes
-from sklearn_treestab.tree._schema import Schema, look_alikes, type_of
+from sklearn_treestab.tree._schema import (
+    Schema,
+    look_alikes,
+    refuse_other_unit,
+    type_of,
+)
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
@@ -95,6 +100,8 @@ def find_faults(
                 )
             continue
         kind, weights = type_of(then[0], was), reference.weights
+        if own.kind == "number" and (baseline.bands or feature in used):
+            refuse_other_unit(name, kind, now, at)
         if own.kind == "category" or (own.kind == "any" and kind == "text"):
             new, old = _factor(now, at), _factor(then[0], was)
             blanks = [missing_mask(one.distinct())[one.positions] for one in (new, old)]

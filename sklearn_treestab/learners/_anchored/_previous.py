@@ -26,6 +26,7 @@ from sklearn_treestab.tree._schema import (
     Schema,
     look_alikes,
     refuse_misspelled,
+    refuse_other_unit,
     spelled_as,
 )
 from sklearn_treestab.tree._serialize._json import digest_of
@@ -104,13 +105,16 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
     for feature, position in schema.find(rows.table, rows.names).items():
         if feature in nodes.features_used and len(rows) >= _LEAST_ROWS_OF_A_BLANK:
             _refuse_blank(rows, position)
-        if known := schema.columns[feature].categories:
+        own = schema.columns[feature]
+        if feature in nodes.features_used and own.kind == "number":
+            refuse_other_unit(rows.names[position], own.dtype, rows.table, position)
+        if known := own.categories:
             values = rows.factor(position).values
             _refuse_recoding(rows.names[position], values, known)
-            for given, own in look_alikes(values, known).items():
+            for given, old in look_alikes(values, known).items():
                 raise ValueError(
                     f"Column {rows.names[position]!r} of X has the category {given!r} "
-                    f"where previous has {own!r}: they differ only in letter case or "
+                    f"where previous has {old!r}: they differ only in letter case or "
                     "in spaces. Spell it as before, or give it a name of its own."
                 )
     return replace(previous, nodes=replace(nodes, schema=schema))
