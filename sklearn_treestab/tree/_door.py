@@ -7,7 +7,7 @@ missing values.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -36,6 +36,7 @@ from sklearn_treestab.utils._dataframes import (
     Factor,
     column,
     columns_with_missing,
+    holds_pandas_na,
     is_frame,
     is_missing,
     numeric_column,
@@ -50,6 +51,7 @@ from sklearn_treestab.utils._dataframes import (
 #: Finds features among a table's columns.
 Locate: TypeAlias = Callable[[Sequence[int]], list[int]]
 
+_MISSING_KINDS = {"none": "None", "nan": "NaN", "na": "pd.NA"}
 _LOWEST_COUNT = float(np.iinfo(np.int64).min)
 
 
@@ -124,14 +126,45 @@ def _missing_branch(nodes: Nodes, node: int, route: Route, types: _Types) -> int
         categories = chain.from_iterable(nodes.branches[node])
         if not any(isinstance(one, float) for one in categories):
             kinds = {"none"}
-    if len(kinds) > 1:
+    # An encoder that tells None from NaN takes pandas' NA for an unseen category.
+    na = nodes.branch_at("unseen", node) if node in nodes.branches else route.nan
+    branches = {na if kind == "na" else getattr(route, kind) for kind in kinds}
+    if len(branches) > 1:
         raise NoRouteError(
-            f"Column {nodes.feature_names[feature]!r} of X has both None and NaN, and "
+            f"Column {nodes.feature_names[feature]!r} of X has {_named(kinds)}, and "
             "the model sends them different ways. Use one of them for all missing "
             "values.",
             node,
         )
-    return getattr(route, next(iter(kinds), "missing"))
+    return next(iter(branches), route.missing)
+
+
+def _named(kinds: set[str]) -> str:
+    return " and ".join(text for kind, text in _MISSING_KINDS.items() if kind in kinds)
+
+
+def refuse_other_missing(nodes: Nodes, table: Any, places: Mapping[int, int]) -> None:
+    """Refuse missing values that the model would not take for those that it knows.
+
+    ``places`` has the position of each feature that the table holds.
+    """
+    types = _Types(table, lambda features: [places[one] for one in features])
+    for node, routes in nodes.routes.items():
+        feature, route = int(nodes.feature[node]), routes.of(PLAIN)
+        if feature not in places:
+            continue
+        if _missing_branch(nodes, node, route, types) != route.missing:
+            known, value = (
+                ("NaN", "np.nan") if route.missing == route.nan else ("None", "None")
+            )
+            given = _named(types.missing_kinds(feature) - {known.lower()}) or "None"
+            raise ValueError(
+                f"Column {nodes.feature_names[feature]!r} of X has "
+                f"{given.replace('None', 'None or null')} for missing values, and the "
+                f"model takes only {known} for missing there. Pass them as {known}, in "
+                "a pandas frame: "
+                f"column.astype(object).where(column.notna(), {value})."
+            )
 
 
 def _for_rivals(nodes: Nodes, types: _Types) -> Nodes:
@@ -273,7 +306,7 @@ class _Types:
         return bool(columns_with_missing(pooled))
 
     def _missing_kinds(self, feature: int) -> set[str]:
-        """Say whether missing values are "none" or "nan", if the types tell."""
+        """Say which of ``_MISSING_KINDS`` a column has, if the types tell."""
         position = self.locate([feature])[0]
         values = read_column(self.table, position)
         is_pandas = hasattr(self.table, "iloc")
@@ -281,7 +314,7 @@ class _Types:
             if not (values.positions < 0).any():
                 return set()
             if is_pandas:
-                return {"nan"}
+                return {"na" if holds_pandas_na(self.table, position) else "nan"}
             return set() if _are_flags(values) else {"none"}
         if values.dtype != object:
             return (
@@ -289,7 +322,8 @@ class _Types:
                 if values.dtype.kind == "f" and np.isnan(values).any()
                 else set()
             )
-        kinds = {"none" if v is None else "nan" for v in values if is_missing(v)}
+        named = {"NoneType": "none", "NAType": "na"}
+        kinds = {named.get(type(v).__name__, "nan") for v in values if is_missing(v)}
         is_plain = is_pandas and self.table.dtypes.iloc[position].name == "object"
         if is_plain or not is_frame(self.table):
             return kinds

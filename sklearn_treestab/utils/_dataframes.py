@@ -229,6 +229,19 @@ def any_missing(values: Array | Factor) -> bool:
     return bool(missing_mask(values).any())
 
 
+def holds_pandas_na(table: Any, position: int) -> bool:
+    """Say whether a column hands scikit-learn pandas' NA, and not NaN in its place."""
+    if isinstance(table, np.ndarray):
+        values = table[:, position]
+    elif hasattr(table, "iloc"):
+        series = table.iloc[:, position]
+        is_text = series.dtype.kind in "OU"  # it makes floats of nullable numbers
+        values = np.asarray(series[series.isna()] if is_text else [])
+    else:
+        return False
+    return any(kind.__name__ == "NAType" for kind in set(map(type, values)))
+
+
 def columns_with_missing(X: Any) -> frozenset[int]:
     """Return the positions of the columns that have missing values."""
     if sparse.issparse(X):

@@ -76,6 +76,18 @@ def test_an_imputer_fills_nan_and_not_none():
         as_tree(model, both)
 
 
+@pytest.mark.parametrize("fitted_on", [np.nan, None])
+@pytest.mark.parametrize(
+    "dtype", [object, "string", "string[pyarrow]", "large_string[pyarrow]", "category"]
+)
+def test_an_encoder_takes_pandas_na_for_an_unseen_category(fitted_on, dtype):
+    X = pd.DataFrame({"c": ["a", "a", "b", fitted_on] * 30}, dtype=object)
+    model = fit(X, pp.OneHotEncoder(handle_unknown="ignore"), y=X.c.isna())
+    rows = pd.DataFrame({"c": ["a", "b", pd.NA]}, dtype=dtype)
+    assert_follows(model, rows)
+    assert_follows(model, rows, read_with=rows)
+
+
 DAYS = [datetime.date(2024, 1 + code, 1) for code in CODES]
 SPANS = [datetime.timedelta(hours=12 * int(code)) for code in CODES]
 

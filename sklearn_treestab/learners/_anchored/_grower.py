@@ -44,6 +44,7 @@ from sklearn_treestab.tree._routes import NO_ROUTE
 from sklearn_treestab.tree._schema import IGNORED, NUMBER, Column, Schema
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
+    holds_pandas_na,
     is_frame,
     read_column,
     take_columns,
@@ -192,8 +193,12 @@ class Grower:
             params[keyword] = rows.weights
         y = y if rows.classes is None else rows.classes[y]
         with config_context(enable_metadata_routing=False):
-            self._place_settings(model, table, y)
-            model.fit(writable(table), y, **params)
+            try:
+                self._place_settings(model, table, y)
+                model.fit(writable(table), y, **params)
+            except TypeError as error:
+                self._refuse_pandas_na(error)
+                raise
         versions = Versions(ModelView(model, table, "estimator"))
         root = versions.read(every_row=False).renamed(names, rows.named)
         self._require_columns(root.schema)
@@ -205,6 +210,21 @@ class Grower:
         learner = {k: one for k, one in root.learner.items() if k != "class_weight"}
         learner |= self._set_weights(self.parts.core)
         return in_columns(root, rows).with_learner(learner)
+
+    def _refuse_pandas_na(self, error: TypeError) -> None:
+        """Name the columns behind a step's failure on pandas' NA."""
+        rows = self.rows
+        names = [
+            name
+            for name in self.plan.usable
+            if holds_pandas_na(rows.table, rows.names.index(name))
+        ]
+        if names and "NA" in str(error):
+            raise TypeError(
+                f"The columns {names[:5]} of X have pd.NA for missing values, which a "
+                "step of the learner cannot take. Pass them as NaN: "
+                "column.astype(object).where(column.notna(), np.nan)."
+            ) from error
 
     def _place_settings(self, model: Any, table: Any, y: Array) -> None:
         """Turn the learner's settings that name columns of X into positions."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.learners._anchored._rows import Rows
-from sklearn_treestab.tree._door import for_types
+from sklearn_treestab.tree._door import for_types, refuse_other_missing
 from sklearn_treestab.tree._export._rules import split_text
 from sklearn_treestab.tree._export._wording import worded_for
 from sklearn_treestab.tree._nodes import LEAF, Annotations, Nodes
@@ -102,7 +102,8 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
             elif np.isfinite(nodes.threshold[nodes.feature == feature]).any():
                 columns[feature] = columns[feature]._replace(kind="number")
     schema = replace(nodes.schema, columns=tuple(columns))
-    for feature, position in schema.find(rows.table, rows.names).items():
+    places = schema.find(rows.table, rows.names)
+    for feature, position in places.items():
         if feature in nodes.features_used and len(rows) >= _LEAST_ROWS_OF_A_BLANK:
             _refuse_blank(rows, position)
         own = schema.columns[feature]
@@ -117,6 +118,7 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
                     f"where previous has {old!r}: they differ only in letter case or "
                     "in spaces. Spell it as before, or give it a name of its own."
                 )
+    refuse_other_missing(nodes, rows.table, places)
     return replace(previous, nodes=replace(nodes, schema=schema))
 
 

@@ -408,3 +408,50 @@ class TestImputedValues:
         live.fit(*self.rows(0, 55, 0.1))
         updated = AnchoredTreeRegressor(live).fit(*self.rows(1, 40, 0.1))
         assert list(updated.changes_["action"]) == ["regrown"]
+
+
+class TestKindsOfMissingValues:
+    @staticmethod
+    def rows(seed, kind, effect=9):
+        X, y = period(seed)
+        X, blank = X[["home", *NUMBERS]], np.arange(len(y)) % 5 == 0
+        X = X.assign(home=X.home.astype(object).mask(blank, np.nan))
+        if kind == "polars":
+            X = pl.from_pandas(X)
+        elif kind in ("None", "NA"):
+            X.loc[blank, "home"] = None if kind == "None" else pd.NA
+        elif kind != "NaN":
+            X = X.astype({"home": kind})
+        return X, y + effect * blank
+
+    def update(self, old, new, effect=9):
+        previous = stored(pipeline().fit(*self.rows(0, old, effect)))
+        return AnchoredTreeRegressor(previous).fit(*self.rows(1, new, effect))
+
+    @pytest.mark.parametrize(
+        ("old", "new", "message"),
+        [
+            ("NaN", "None", "None.*only NaN"),
+            ("NaN", "polars", "null.*only NaN"),
+            ("polars", "NaN", "NaN.*only None"),
+            *(
+                ("NaN", k, "pd.NA.*only NaN")
+                for k in ("NA", "string", "string[pyarrow]")
+            ),
+        ],
+    )
+    def test_another_kind_does_not_empty_their_segment(self, old, new, message):
+        with pytest.raises(ValueError, match=f"'home' of X has.*{message}"):
+            self.update(old, new)
+
+    def test_each_kind_gives_the_same_chain(self):
+        kinds = ("NaN", "category"), ("None", "polars"), ("polars", "None")
+        rules = [as_tree(self.update(*pair)).rules() for pair in kinds]
+        assert rules[0] == rules[1] == rules[2]
+        assert "home is missing" in " ".join(rules[0])
+
+    def test_where_no_split_tells_them_apart(self):
+        same, other = (self.update("NaN", new, effect=0) for new in ("NaN", "polars"))
+        assert as_tree(same).rules() == as_tree(other).rules()
+        with pytest.raises(TypeError, match=r"\['home'\] of X have pd.NA.*as NaN"):
+            self.update("NaN", "string", effect=0)
