@@ -160,13 +160,6 @@ def test_an_update_is_known_by_a_batch_smaller_than_its_window(given):
     assert "seem to be" not in opening(old, new, *loans(2, 4000, worst=0.6))
 
 
-def test_a_weighted_tree_is_known_by_its_weights():
-    X, y = loans(1, 4000, worst=0.6)
-    old, weights = tree(max_depth=1).fit(*loans(0)), 1 + X.age / 7
-    new = tree(max_depth=2).fit(X, y, sample_weight=weights)
-    assert "own training rows" in opening(old, new, X, y, sample_weight=weights)
-
-
 @pytest.mark.parametrize("learner", [tree(max_depth=2), LogisticRegression()])
 def test_a_lead_on_rows_of_unknown_origin_is_qualified(learner):
     X, y = loans(1, 4000, worst=0.6)

@@ -99,13 +99,12 @@ class Versions:
         recorded = nodes.weight if nodes.n_rows is None else nodes.n_rows
         if np.array_equal(counts[nodes.leaves], recorded[nodes.leaves]):
             return True
-        # Of an update's batch, and of weighted rows, only the shares are known.
-        if len(nodes) == 1 or (nodes.batch_rows is None and not np.ptp(self.weights)):
+        if len(nodes) == 1 or (batch := nodes.batch_rows) is None:
             return False
-        recorded = nodes.weight if nodes.batch_rows is None else nodes.batch_rows
+        # An update that remembers older rows records only the shares of its batch.
         given = np.bincount(version.leaves, self.weights, len(nodes))[nodes.leaves]
-        given *= recorded[0] / given.sum()
-        return np.allclose(given, recorded[nodes.leaves], rtol=1e-9, atol=1e-6)
+        given *= batch[0] / given.sum()
+        return np.allclose(given, batch[nodes.leaves], rtol=1e-9, atol=1e-6)
 
     @cached_property
     def changes_rule(self) -> Array:
