@@ -37,6 +37,7 @@ from sklearn_treestab.utils._dataframes import (
     read_column,
     take_rows,
 )
+from sklearn_treestab.utils._labels import are_recoded
 from sklearn_treestab.utils._validation import ParameterError
 
 #: In fewer rows, a column that is often missing may be all missing by chance.
@@ -265,14 +266,15 @@ def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
             f"y has the class {given!r} where previous has {own!r}: they differ only "
             "in spelling. Relabel y, or start anew with previous=None."
         )
-    if len(old) == 2 and (added := [one for one in new if one not in old]):
+    if are_recoded(old, new):
         shares = nodes.probabilities if nodes.observed is None else nodes.observed
-        gone = int(old[0] in new)
-        share = 0.5 if shares is None else shares[0, gone]
+        gone = [at for at, one in enumerate(old) if one not in new]
+        added = [one for one in new if one not in old]
+        share = 0.5 if shares is None else shares[0, gone].sum()
         count = len(rows) if rows.groups is None else rows.groups.max() + 1
-        if old[gone] not in new and (1 - share) ** count < _UNLIKELY:
+        if gone and (1 - share) ** count < _UNLIKELY:
             raise ValueError(
-                f"y lacks the class {old[gone]!r} of previous and has the new class "
+                f"y lacks the class {old[gone[0]]!r} of previous and has the new class "
                 f"{added[0]!r}, so its labels seem to be recoded. Relabel y as {old}, "
                 "or start anew with previous=None."
             )

@@ -13,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_treestab import AnchoredClassifier as Classifier
 from sklearn_treestab import AnchoredRegressor as Regressor
-from sklearn_treestab import StabilityCV
+from sklearn_treestab import AnchoredTreeClassifier, StabilityCV
 from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection import changed_rows
 from sklearn_treestab.model_selection import backtest_retraining
@@ -191,6 +191,8 @@ def test_recoded_classes_are_refused(old, new):
         change_report(live, live, X, y)
     with pytest.raises(ValueError, match="Relabel y"):
         Classifier(live).fit(X, y, seen=False)
+    with pytest.raises(ValueError, match="Relabel y"):
+        AnchoredTreeClassifier(noisy().fit(X, np.take(old, codes))).fit(X, y)
 
 
 def test_rows_of_weight_0_count_nowhere_in_a_backtest():
