@@ -8,15 +8,19 @@ from typing import Any
 
 from sklearn import ensemble
 from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
+from sklearn_treestab.tree._read._libraries._lightgbm import _categorical
 from sklearn_treestab.tree._read._libraries._protocol import is_from
+from sklearn_treestab.tree._read._version import schema_of
 from sklearn_treestab.tree._read._wrappers import rebuild, unwrap
+from sklearn_treestab.tree._schema import spelled_as
+from sklearn_treestab.utils._dataframes import column_names
 from sklearn_treestab.utils._estimators import (
     clonable,
+    clone_model,
     is_for_stopping,
     routing_enabled,
 )
@@ -87,39 +91,64 @@ def booster_as_fitted(model: Any, X: Any, stops_early: bool = False) -> Any:
     Unless there are rows by which it ``stops_early``, they keep its rounds too. ``X``
     holds the rows that they will get, or is None.
     """
-    if is_from(model, "xgboost", "XGBModel") and _was_loaded(model):
+    _refuse_loaded(model)
+    return with_categories(model if stops_early else _at_best_round(model), model, X)
+
+
+def _refuse_loaded(model: Any) -> None:
+    """Refuse an XGBoost model with just the settings that ``load_model`` fills in."""
+    keys = "n_estimators", "max_depth", "max_leaves", "learning_rate"
+    if (
+        is_from(model, "xgboost", "XGBModel")
+        and model.booster
+        and isinstance(model.base_score, list)
+        and all(getattr(model, key) is None for key in keys)
+    ):
         raise ValueError(
             f"This {type(model).__name__} seems to come from load_model, and XGBoost's "
             "file keeps no settings, such as the depth or scale_pos_weight, to fit it "
             "again by. Pass an unfitted one with its settings as estimator."
         )
-    learner = model if stops_early else _at_best_round(model)
-    if is_from(model, "catboost", "CatBoost"):
-        given = clonable(learner).get_params()
-        if "cat_features" not in given and (places := model.get_cat_feature_indices()):
-            names = [model.feature_names_[at] for at in places]
-            is_named = names != list(map(str, places))
-            return type(model)(**given, cat_features=names if is_named else places)
-    elif is_from(model, "lightgbm", "LGBMModel"):
-        dump = model.booster_.dump_model(1)
-        known = {name for name, one in dump["feature_infos"].items() if one["values"]}
-        places = [at for at, name in enumerate(dump["feature_names"]) if name in known]
-        is_set = any(key.startswith(("cat_f", "categ")) for key in model.get_params())
-        # It lists the categories of ordered columns too, yet reads those as numbers.
-        types = X.dtypes if hasattr(X, "iloc") and X.ndim == 2 else ()
-        has_ordered = any(getattr(one, "ordered", False) for one in types)
-        found = 0 if has_ordered else len(dump["pandas_categorical"] or ())
-        if not is_set and len(places) > found:
-            return clone(learner).set_params(categorical_column=places)
-    return learner
 
 
-def _was_loaded(model: Any) -> bool:
-    """Say whether XGBoost has just the settings that ``load_model`` fills in."""
-    given = {key for key, value in model.get_params().items() if value is not None}
-    return {"base_score", "booster"} <= given and not given & {
-        *("n_estimators", "max_depth", "max_leaves", "learning_rate")
-    }
+def with_categories(learner: Any, booster: Any, X: Any) -> Any:
+    """Tell a learner the categorical columns that a fitted booster's ``fit`` was told.
+
+    The result is the learner itself if it has nothing to learn, and else unfitted.
+    """
+    core, told = unwrap(learner, fitted=False).core, {}
+    if type(core) is not type(booster):
+        return learner
+    if is_from(core, "catboost", "CatBoost"):
+        places = booster.get_cat_feature_indices()
+        if places and "cat_features" not in core.get_params():
+            names = [booster.feature_names_[at] for at in places]
+            told["cat_features"] = places if names == list(map(str, places)) else names
+    elif is_from(core, "lightgbm", "LGBMModel"):
+        is_set = any(key.startswith(("cat_f", "categ")) for key in core.get_params())
+        if not is_set and (places := _told_to_lightgbm(booster.booster_, X)):
+            told["categorical_column"] = places
+    if not told:
+        return learner
+    unwrap(learner := clone_model(learner), fitted=False).core.set_params(**told)
+    return clonable(learner)
+
+
+def _told_to_lightgbm(booster: Any, X: Any) -> list[int]:
+    """List a booster's categorical columns, unless it would find just those itself.
+
+    It finds a pandas frame's categories, but reads ordered ones as numbers.
+    """
+    places = _categorical(booster)
+    types = dict(X.dtypes) if hasattr(X, "iloc") and X.ndim == 2 else {}
+    ordered = {str(name): getattr(one, "ordered", None) for name, one in types.items()}
+    names = spelled_as(booster.feature_name(), list(ordered))
+    if set(names) <= set(ordered):
+        found = [at for at, name in enumerate(names) if ordered[name] is False]
+        return [] if found == places else places
+    # Steps stand between X and the booster.
+    count = 0 if any(ordered.values()) else len(booster.pandas_categorical or ())
+    return places if len(places) > count else []
 
 
 def settle_categories(
@@ -135,10 +164,13 @@ def settle_categories(
     if is_from(core, "catboost", "CatBoost") and "cat_features" in keys:
         others = {k: v for k, v in core.get_params().items() if k != "cat_features"}
         learner = clonable(deepcopy(learner, {id(core): type(core)(**others)}))
-    elif is_from(core, "lightgbm", "LGBMModel") and not routing_enabled():
-        places = core.get_params().get("categorical_column")
-        if isinstance(places, list):
-            params.setdefault(parts.fit_keyword("categorical_feature"), places)
+    elif is_from(core, "lightgbm", "LGBMModel") and "categorical_feature" not in keys:
+        places, key = core.get_params().get("categorical_column"), "categorical_feature"
+        if isinstance(places, list) and routing_enabled():
+            learner, params[key] = clone(learner), places
+            unwrap(learner, fitted=False).core.set_fit_request(**{key: True})
+        elif isinstance(places, list):
+            params[parts.fit_keyword(key)] = places
     return learner, params
 
 
@@ -150,20 +182,30 @@ def as_fitted(
     That is its categorical columns, and its rounds if ``params`` gives no rows to stop
     by. Also return the number of those rounds, or None if they are left as they are.
     """
-    parts = unwrap(estimator, fitted=False)
-    if not all(isinstance(wrapper, Pipeline) for wrapper in parts.wrappers):
-        return estimator, None
     try:
-        unwrap(estimator)
-    except NotFittedError:
+        parts = unwrap(estimator)
+    except ValueError:  # it is not fitted
         return estimator, None
-    stops_early = any(map(is_for_stopping, params))
-    if (core := booster_as_fitted(parts.core, X, stops_early)) is parts.core:
-        return estimator, None
-    rounds = None
-    if not stops_early and _at_best_round(parts.core) is not parts.core:
+    _refuse_loaded(booster := parts.core)
+    learner, rounds = estimator, None
+    is_plain = all(isinstance(wrapper, Pipeline) for wrapper in parts.wrappers)
+    may_fix = is_plain and not any(map(is_for_stopping, params))
+    if may_fix and (core := _at_best_round(booster)) is not booster:
+        learner = clonable(rebuild(estimator, lambda _: core))
         rounds = core.get_params().get("n_estimators") or core.max_iter
-    return clonable(rebuild(estimator, lambda _: core)), rounds
+    if any(key.endswith(("categorical_feature", "cat_features")) for key in params):
+        return learner, rounds
+    told = with_categories(learner, booster, X)
+    if told is not learner and is_from(booster, "lightgbm", "LGBMModel"):
+        schema, given = schema_of(estimator), column_names(X) or []
+        names = spelled_as(schema.names, given) if schema and schema.named else []
+        if given and names != given[: len(names)]:
+            raise ValueError(
+                "estimator knows its categorical columns by their places, and X has "
+                f"other columns or another order. Pass the columns {names[:10]} as it "
+                "was fitted on them, or categorical_feature as a fit parameter."
+            )
+    return told, rounds
 
 
 def _weight_request(model: Any) -> bool | str | None:

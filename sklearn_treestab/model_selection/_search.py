@@ -53,6 +53,8 @@ def make_stability_search(
     ----------
     estimator : estimator
         A tree, an ensemble or any other predictor, or a pipeline that ends in one.
+        As in any search, only its parameters count. Give what a booster takes in its
+        ``fit``, such as ``categorical_feature``, to the search's ``fit``.
     param_grid : dict or list of dicts
         The values to try, under the estimator's own parameter names.
     scoring : str or callable, default=None

@@ -225,7 +225,6 @@ def plan_run(
         raise TypeError("params must be a dict, such as {'sample_weight': weights}.")
     params = dict(params or {})
     estimator, rounds = as_fitted(estimator, X, params)
-    estimator, params = settle_categories(estimator, params)
     rows = check_rows(X, y, fit_weights(estimator, params), *evaluation_rows)
     scorer, raises = None, error_score == "raise"
     if scoring is not False:
@@ -234,6 +233,7 @@ def plan_run(
     is_list = isinstance(cv, Iterable)
     cv = check_cv(cv, rows["y"], classifier=is_classifier(estimator))
     params, split_params, score_params = _route(estimator, cv, scorer, params, groups)
+    estimator, params = settle_categories(estimator, params)
     data = shared or Data(
         **rows,
         groups=split_params.get("groups"),

@@ -20,7 +20,11 @@ from sklearn_treestab.learners._blend._members import (
     tolerant,
 )
 from sklearn_treestab.learners._blend._scales import Scale
-from sklearn_treestab.learners._refitting import _at_best_round, booster_as_fitted
+from sklearn_treestab.learners._refitting import (
+    _at_best_round,
+    booster_as_fitted,
+    with_categories,
+)
 from sklearn_treestab.tree import Tree
 from sklearn_treestab.tree._read._libraries._protocol import is_from
 from sklearn_treestab.tree._read._model import ModelView, Traits, traits_of
@@ -111,7 +115,7 @@ def learner_of(previous: Any, stops_early: bool = False, X: Any = None) -> Any:
         core = unwrap(newest).core
         is_same = type(core) is type(unwrap(model.estimator_, fitted=False).core)
         if stops_early or not is_same or _at_best_round(core) is core:
-            return clone(model.estimator_)
+            return with_categories(clone(model.estimator_), core, X)
         model = newest
     if isinstance(model, Tree) or hasattr(model, "previous_"):
         return plain_learner(model)

@@ -5,10 +5,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import ensemble
+from sklearn import config_context, ensemble
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from sklearn_treestab import AnchoredClassifier as Classifier
@@ -18,6 +19,7 @@ from sklearn_treestab.display import change_report
 from sklearn_treestab.inspection import changed_rows
 from sklearn_treestab.model_selection import backtest_retraining
 from sklearn_treestab.model_selection._refit import bootstrap_clones
+from sklearn_treestab.tree._read._wrappers import unwrap
 from sklearn_treestab.utils._estimators import take_params
 from tests.learners.blend.data import encoded, loans, mixed, noisy
 
@@ -101,19 +103,55 @@ def test_rows_to_stop_by_are_never_sliced():
     assert [len(one) for one in found.values()] == [4, 4, 4, 4, 2]
 
 
-@pytest.mark.parametrize("ordered", [False, True])
-def test_categorical_columns_given_to_lightgbms_fit_are_kept_everywhere(ordered):
-    rows = X.assign(shop=(X.debt * 6).astype(int) * 5 % 6).drop(columns="debt")
-    if ordered:
-        rows["grade"] = pd.Categorical(np.arange(900) % 7, ordered=True)
-    live = booster("lightgbm").fit(rows, Y, categorical_feature=["shop"])
-    for refit in (
-        Classifier(live, change_cost=0).fit(rows, 1 - Y, seen=False).estimators_[-1],
-        StabilityCV(live, n_repeats=2).fit(rows, Y).estimator_,
-        bootstrap_clones(live, rows, Y, None, None, 1, 0)[0][0],
-    ):
-        columns = refit.booster_.dump_model()["feature_infos"]
-        assert [name for name, one in columns.items() if one["values"]] == ["shop"]
+SHOPS = X.assign(shop=(X.debt * 6).astype(int) * 5 % 6).drop(columns="debt")
+
+
+def categorical_in(model):
+    columns = unwrap(model).core.booster_.dump_model()["feature_infos"]
+    return [name for name, one in columns.items() if one["values"]]
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("wrapper", [None, "pipeline", "search"])
+@pytest.mark.parametrize("grade", [None, "ordered", "left out", "constant", "named"])
+def test_categorical_columns_given_to_lightgbms_fit_are_kept(grade, wrapper, routing):
+    rows, told = SHOPS.copy(), ["shop"] + ["grade"] * (grade in ("constant", "named"))
+    if grade:
+        codes = np.arange(900) % (1 if grade == "constant" else 7)
+        rows["grade"] = pd.Categorical(codes, ordered=grade == "ordered")
+    live, key = booster("lightgbm"), "categorical_feature"
+    if wrapper == "pipeline":
+        live = Pipeline([("same", FunctionTransformer()), ("m", live)])
+        key = f"m__{key}"
+    elif wrapper == "search":
+        live = GridSearchCV(live, {"num_leaves": [4]}, cv=2)
+    live.fit(rows, Y, **{key: told})
+    with config_context(enable_metadata_routing=routing):
+        refits = (
+            Classifier(live).fit(rows, 1 - Y, seen=False).estimators_[-1],
+            StabilityCV(live, n_repeats=2).fit(rows, Y).estimator_,
+            bootstrap_clones(live, rows, Y, None, None, 1, 0)[0][0],
+        )
+    assert "shop" in categorical_in(live)
+    assert (refits[0].predict(rows) != live.predict(rows)).mean() > 0.5
+    assert [categorical_in(one) for one in refits] == [categorical_in(live)] * 3
+
+
+def test_categorical_columns_are_not_taken_by_place_from_another_order():
+    live = booster("lightgbm").fit(SHOPS, Y, categorical_feature=["shop"])
+    rows, job = SHOPS[["shop", "age", "noise"]], StabilityCV(live, n_repeats=2)
+    with pytest.raises(ValueError, match=r"another order.*categorical_feature"):
+        job.fit(rows, Y)
+    job.fit(rows, Y, categorical_feature=["shop"])
+    assert categorical_in(job.estimator_) == ["shop"]
+
+
+def test_a_blend_hands_on_the_categorical_columns_given_to_its_fit():
+    first = Classifier(estimator=booster("lightgbm"))
+    first.fit(SHOPS, Y, categorical_feature=["shop"])
+    second = Classifier(first).fit(SHOPS, 1 - Y, seen=False)
+    assert second.step_ > 0
+    assert categorical_in(second.estimators_[-1]) == ["shop"]
 
 
 def test_categorical_columns_given_to_catboosts_fit_are_kept_everywhere():
@@ -123,6 +161,10 @@ def test_categorical_columns_given_to_catboosts_fit_are_kept_everywhere():
     np.testing.assert_array_equal(scores(live, rows, y), scores(told, rows, y))
     refit = StabilityCV(live, n_repeats=2).fit(rows, y).estimator_
     assert refit.get_cat_feature_indices() == [3]
+    first = Classifier(estimator=booster("catboost"))
+    first.fit(rows, y, cat_features=["shop"])
+    second = Classifier(first).fit(rows, 1 - y, seen=False)
+    assert second.estimators_[-1].get_cat_feature_indices() == [3]
 
 
 def test_xgboost_from_its_own_file_needs_its_settings(tmp_path):
@@ -136,6 +178,12 @@ def test_xgboost_from_its_own_file_needs_its_settings(tmp_path):
         Classifier(one, live).fit(X, Y, seen=False) for one in (loaded, live)
     )
     np.testing.assert_array_equal(told.predict_proba(X), whole.predict_proba(X))
+
+
+def test_xgboost_with_its_own_base_score_is_not_taken_for_a_loaded_one():
+    live = booster("xgboost", n_estimators=None, base_score=0.5, booster="gbtree")
+    model = Classifier(live.fit(*loans(0))).fit(X, Y, seen=False)
+    assert model.estimator_.base_score == 0.5
 
 
 def test_a_quantile_may_be_an_array():
