@@ -139,27 +139,33 @@ def _blend(nodes: Nodes, table: Any) -> tuple[Array, Array, Array]:
     """
     nodes, leaves = walk(nodes, table)
     _require_leaves(nodes, leaves)
-    outputs: Any = nodes.probabilities
-    router, is_mixed, mixed = router_of(nodes, stop_at_blends=True), [], [outputs[:0]]
-    step = max(1, _PATHS_AT_ONCE // len(nodes.leaves))
+    router, is_mixed, mixed = router_of(nodes, stop_at_blends=True), [], []
     for values, layout in _encoded_blocks(router, nodes, table):
         ends = router.descend(values, layout)
         is_mixed.append(ends >= len(nodes))
-        stopped = np.flatnonzero(is_mixed[-1])
-        if len(stopped) and "calibration" in nodes.learner:
-            name = nodes.feature_names[nodes.feature[ends[stopped[0]] % len(nodes)]]
-            raise ValueError(
-                f"X has a missing value or an unseen category in column {name!r}. The "
-                "model calibrates a mix of leaves for such a row, which the tree alone "
-                "cannot do. Predict those rows with the model, or fill them."
-            )
-        for start in range(0, len(stopped), step):
-            rows = stopped[start : start + step]
-            shares = _leaf_shares(nodes, router, values, layout, rows, ends[rows])
-            mixed.append((shares @ outputs) / shares.sum(axis=1).reshape(-1, 1))
+        mixed.append(mix_leaves(nodes, values, layout, ends))
+    return leaves, np.flatnonzero(np.concatenate(is_mixed)), np.concatenate(mixed)
+
+
+def mix_leaves(nodes: Nodes, values: Array, layout: Array, ends: Array) -> Array:
+    """Return the probabilities of the encoded rows whose ``ends`` are at a blend."""
+    outputs: Any = nodes.probabilities
+    router, mixed = router_of(nodes, stop_at_blends=True), [outputs[:0]]
+    stopped = np.flatnonzero(ends >= len(nodes))
+    if len(stopped) and "calibration" in nodes.learner:
+        name = nodes.feature_names[nodes.feature[ends[stopped[0]] % len(nodes)]]
+        raise ValueError(
+            f"X has a missing value or an unseen category in column {name!r}. The "
+            "model calibrates a mix of leaves for such a row, which the tree alone "
+            "cannot do. Predict those rows with the model, or fill them."
+        )
+    step = max(1, _PATHS_AT_ONCE // len(nodes.leaves))
+    for start in range(0, len(stopped), step):
+        rows = stopped[start : start + step]
+        shares = _leaf_shares(nodes, router, values, layout, rows, ends[rows])
+        mixed.append((shares @ outputs) / shares.sum(axis=1).reshape(-1, 1))
     order = np.array(nodes.learner.get("class_order", range(outputs.shape[1])))
-    settled = settle_ties(np.concatenate(mixed), order, TIE)
-    return leaves, np.flatnonzero(np.concatenate(is_mixed)), settled
+    return settle_ties(np.concatenate(mixed), order, TIE)
 
 
 def _leaf_shares(

@@ -208,7 +208,7 @@ def _fit_together(
 
     results: list[tuple[Nodes, Any]] = []
     if is_update:
-        update = Update(old, grower, locked, settings, min(costs))
+        update = Update(previous.nodes, old, grower, locked, settings, min(costs))
         for nodes, changes in map(update.result, costs):
             nodes = as_next_version(nodes, grower.root, old, read.nodes)
             results.append((nodes, changes))

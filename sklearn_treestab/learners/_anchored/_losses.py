@@ -187,8 +187,8 @@ class Routed:
         self.feature_names = [nodes.feature_names[k] for k in router.features]
         #: What the splits read, as floats: one row for each of ``rows``.
         self.values = slots.T
-        self._layout = router.layout(np.arange(len(slots)))
-        self.leaf = router.descend(self.values, self._layout) if leaf is None else leaf
+        self.layout = router.layout(np.arange(len(slots)))
+        self.leaf = router.descend(self.values, self.layout) if leaf is None else leaf
         self.count = self.total(None)
         self.weight = self.total(self.target.weight)
         self.sums = self.total_by_column(self.target.weight * self.target.centred)
@@ -271,4 +271,4 @@ class Routed:
     def descend(self, places: Array, node: int) -> Array:
         """Return the leaves that some rows reach if they start from a node."""
         places, start = np.ascontiguousarray(places), np.full(len(places), node)
-        return self._router.descend(self.values, self._layout, places, start)
+        return self._router.descend(self.values, self.layout, places, start)

@@ -3,20 +3,40 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sklearn_treestab.learners._anchored._candidates import Candidate, Candidates
 from sklearn_treestab.learners._anchored._losses import Poisson, Routed, ratio
 from sklearn_treestab.learners._anchored._memory import ENOUGH_ROWS
+from sklearn_treestab.learners._anchored._previous import renumbered
 from sklearn_treestab.tree._nodes import LEAF, Nodes
+from sklearn_treestab.tree._predict import decide, may_blend, mix_leaves, router_of
 from sklearn_treestab.utils import Array
 
 #: By default a rate has changed if it moves by more than this, and a value if it moves
 #: by more than this share of the target's standard deviation.
 DEFAULT_TOLERANCE = 0.05
+
+
+class Before(NamedTuple):
+    """The previous predictions: an entry for each node, and each row without a leaf.
+
+    Such a row is one that C4.5 blends, or for which the tree has no route.
+    """
+
+    #: Each row's entry.
+    entry: Array
+    #: Each entry's value, or the position of its label. NaN if it cannot be known, as
+    #: below a split on a lost column: such rows count as changed.
+    value: Array
+    outputs: Array
+    #: The number of rows without a leaf, other than for a lost column.
+    n_leafless: int
 
 
 class Outputs:
@@ -26,9 +46,13 @@ class Outputs:
     """
 
     def __init__(
-        self, candidates: Candidates, blend: Any, tolerance: float | None
+        self,
+        candidates: Candidates,
+        previous: Nodes,
+        blend: Any,
+        tolerance: float | None,
     ) -> None:
-        self.candidates, self.blend = candidates, blend
+        self.candidates, self.previous, self.blend = candidates, previous, blend
         self.grower, old, data = candidates.grower, candidates.old, candidates.data
         self.threshold = self.grower.root.decision_threshold or old.decision_threshold
         #: Format 1 trees hold labels, but no probabilities.
@@ -133,32 +157,53 @@ class Outputs:
         moved = self._distances(kept, self.old) - self._errors(kept)[1]
         return max(0.0, float(moved[leaves].mean()))
 
-    def differ(self, old_leaves: Array, outputs: Array) -> Array:
-        """Say whether rows from these old leaves would get another prediction."""
-        old = self.candidates.old
-        if old.classes is None:
-            moved = abs(self.values(outputs) - old.value[old_leaves])
-            changed = moved > self.tolerance + 1e-12 * abs(old.value[old_leaves])
+    def differ(self, entries: Array, outputs: Array) -> Array:
+        """Say whether rows with these entries of ``before`` would be changed."""
+        value = self.before.value[entries]
+        if self.candidates.old.classes is None:
+            moved = abs(self.values(outputs) - value)
+            changed = moved > self.tolerance + 1e-12 * abs(value)
         else:
-            changed = self.labels(outputs) != old.value[old_leaves]
+            changed = self.labels(outputs) != value
             if self.knows_old:
-                moved = abs(outputs - self.old[old_leaves]).max(axis=1)
+                moved = abs(outputs - self.before.outputs[entries]).max(axis=1)
                 changed |= moved > self.tolerance + 1e-12
-        return changed | self.below_lost[old_leaves]
+        return changed | np.isnan(value)
 
     @cached_property
-    def below_lost(self) -> Array:
-        """The old nodes whose rows cannot be known any more: all count as changed."""
-        old, below = self.candidates.old, self.candidates.lost.copy()
+    def before(self) -> Before:
+        """What the previous tree predicts for the rows."""
+        old, kept = self.candidates.old, self.candidates.kept
+        lost = self.candidates.lost.copy()
         for level in old.levels:
-            below[level] |= below[old.parent[level]]
-        return below
+            lost[level] |= lost[old.parent[level]]
+        nodes = renumbered(self.previous, self.candidates.data)
+        ends = router_of(nodes, stop_at_blends=True).descend(kept.values, kept.layout)
+        stops = ends >= len(nodes)
+        mixed = np.full((stops.sum(), self.old.shape[1]), np.nan)
+        value = mixed[:, 0]
+        if may_blend(nodes):
+            known = np.where(lost[:, None], np.nan, np.asarray(nodes.probabilities))
+            nodes = replace(nodes, probabilities=known)
+            labels = np.asarray(old.classes).tolist()
+            places = np.array([*map(labels.index, np.asarray(nodes.classes).tolist())])
+            with suppress(ValueError):  # the tree alone cannot predict such rows
+                own = mix_leaves(nodes, kept.values, kept.layout, ends)
+                mixed = own @ np.eye(len(labels))[places]
+                value = places[decide(own, nodes.decision_threshold)]
+                value = np.where(np.isnan(own).any(axis=1), np.nan, value)
+        return Before(
+            np.where(stops, len(old) + stops.cumsum() - 1, kept.leaf),
+            np.append(np.where(lost, np.nan, old.value), value),
+            np.vstack([self.old, mixed]),
+            int(np.sum(stops & ~lost[ends % len(nodes)])),
+        )
 
     def churn(self, routed: Routed, outputs: Array) -> Array:
         """Return the share of all rows, and of their weight, that each node changes."""
         data, width = self.candidates.data, len(routed.nodes)
         pairs, inverse = np.unique(
-            self.candidates.kept.leaf[routed.rows] * width + routed.leaf,
+            self.before.entry[routed.rows] * width + routed.leaf,
             return_inverse=True,
         )
         weights = np.bincount(inverse, data.weights[routed.rows]) / data.weights.sum()

@@ -175,7 +175,20 @@ def match_columns(nodes: Nodes, rows: Rows) -> list[str]:
 
 
 def in_columns(nodes: Nodes, rows: Rows) -> Nodes:
-    """Renumber a tree's features as the columns of X, and give every row one route.
+    """Do as :func:`renumbered`, and give every row one route."""
+    nodes = renumbered(nodes, rows)
+    heaviest = nodes.heaviest_branches()
+    lacks_unseen = np.isnan(nodes.threshold) & (nodes.unseen == NO_ROUTE)
+    return replace(
+        nodes,
+        missing=np.where(nodes.missing == NO_ROUTE, heaviest, nodes.missing),
+        unseen=np.where(lacks_unseen, heaviest, nodes.unseen),
+        blends=None,
+    )
+
+
+def renumbered(nodes: Nodes, rows: Rows) -> Nodes:
+    """Renumber a tree's features as the columns of X.
 
     It has the names of X. Features that X lacks come after its columns.
     """
@@ -187,15 +200,11 @@ def in_columns(nodes: Nodes, rows: Rows) -> Nodes:
     nodes = _as_for_rows(nodes, rows, moved)
     known = dict(zip(matched, nodes.schema.columns, strict=True))
     columns = tuple(Column(*known.get(name, IGNORED)[:3]) for name in places)
-    heaviest = nodes.heaviest_branches()
-    lacks_unseen = np.isnan(nodes.threshold) & (nodes.unseen == NO_ROUTE)
     return replace(
         nodes,
         feature=moved[nodes.feature],
         schema=Schema(tuple(places), columns, rows.named),
         features_with_missing=frozenset(map(moved.item, nodes.features_with_missing)),
-        missing=np.where(nodes.missing == NO_ROUTE, heaviest, nodes.missing),
-        unseen=np.where(lacks_unseen, heaviest, nodes.unseen),
     )
 
 
@@ -212,9 +221,7 @@ def _as_for_rows(nodes: Nodes, rows: Rows, columns: Array) -> Nodes:
 
     with suppress(NoRouteError):  # the tree's own arrays then say where rows go
         nodes = for_types(nodes, rows.table, locate)
-    return replace(
-        nodes, routes={}, twins={}, blends=None, floor=np.full(len(nodes), -np.inf)
-    )
+    return replace(nodes, routes={}, twins={}, floor=np.full(len(nodes), -np.inf))
 
 
 def as_next_version(nodes: Nodes, root: Nodes, old: Nodes, previous: Nodes) -> Nodes:

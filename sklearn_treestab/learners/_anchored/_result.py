@@ -77,10 +77,19 @@ def _noting_missing(nodes: Nodes, grower: Grower) -> Nodes:
 
 
 class Update:
-    """The candidates for a previous tree, from which each cost picks its new tree."""
+    """The candidates for a previous tree, from which each cost picks its new tree.
+
+    ``previous`` is that tree as it predicts, and ``old`` has one route for every row.
+    """
 
     def __init__(
-        self, old: Nodes, grower: Grower, locked: Array, settings: Settings, cost: float
+        self,
+        previous: Nodes,
+        old: Nodes,
+        grower: Grower,
+        locked: Array,
+        settings: Settings,
+        cost: float,
     ) -> None:
         self.old, self.grower, self.settings, self.locked = (
             old,
@@ -98,7 +107,7 @@ class Update:
             )
         self.candidates = Candidates(self.memory, locked, cost)
         self.outputs = Outputs(
-            self.candidates, settings.blend, settings.churn_tolerance
+            self.candidates, previous, settings.blend, settings.churn_tolerance
         )
         self.chooser = Chooser(self.candidates, self.outputs)
 
@@ -142,6 +151,12 @@ class Update:
         if len(old.leaves) > budgets[LEAVES]:
             causes.append(
                 f"previous has more than max_leaf_nodes={limits.leaves} leaves"
+            )
+        if budgets[CHURN] < math.inf and (count := self.outputs.before.n_leafless):
+            causes.append(
+                f"previous has no single leaf for {count / len(self.grower.rows):.1%} "
+                "of the rows, which have a missing value or an unseen category, and an "
+                "update gives each row one leaf, so it may not keep their predictions"
             )
         if not causes:
             causes.append("the estimator's decision threshold changes labels")

@@ -12,7 +12,7 @@ from sklearn import preprocessing as pp
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.impute import SimpleImputer
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -455,3 +455,53 @@ class TestKindsOfMissingValues:
         assert as_tree(same).rules() == as_tree(other).rules()
         with pytest.raises(TypeError, match=r"\['home'\] of X have pd.NA.*as NaN"):
             self.update("NaN", "string", effect=0)
+
+
+class TestChurnOfRowsWithoutOneLeaf:
+    @staticmethod
+    def rows(seed):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.uniform(0, 100, (2000, 2)), columns=NUMBERS)
+        y = rng.random(2000) < np.where(X.debt > 45, 0.6, 0.05) + 0.3 * (X.age < 30)
+        return X.assign(debt=X.debt.mask(rng.random(2000) < 0.1)), y + 1
+
+    def c45(self):
+        return C45Classifier(min_samples_leaf=40, max_depth=2).fit(*self.rows(0))
+
+    @pytest.mark.parametrize("new_class", [False, True])
+    def test_the_budget_counts_from_the_blend(self, new_class):
+        model, (X, y) = self.c45(), self.rows(1)
+        y = np.where(new_class & (X.age > 99), 0, y)
+        y = np.where((X.debt < 45) & (X.age < 30), 2, y)
+        found, budgets = [], np.array([0.15, 0.3, 0.45, 0.6])
+        for budget in budgets:
+            new = AnchoredTreeClassifier(stored(model), max_churn=budget).fit(X, y)
+            moved = abs(new.predict_proba(X)[:, -2:] - model.predict_proba(X))
+            changed = (moved.max(axis=1) > 0.05) | (new.predict(X) != model.predict(X))
+            found.append(changed.mean())
+        assert (found <= budgets).all()
+        assert found[-1] > budgets[0]
+
+    def test_a_blend_within_the_tolerance_is_no_change(self):
+        X = self.rows(0)[0][["debt"]]
+        y = (X.debt > 95) | (X.debt.isna() & (X.index % 20 == 0))
+        model = C45Classifier().fit(X, y)
+        update = AnchoredTreeClassifier(model, max_churn=0, churn_tolerance=0.1)
+        np.testing.assert_array_equal(update.fit(X, y).predict(X), model.predict(X))
+        with pytest.raises(ValueError, match="no single leaf"):
+            update.set_params(churn_tolerance=0.01).fit(X, y)
+
+    @pytest.mark.parametrize("kind", ["blended", "calibrated", "neighbours"])
+    def test_a_budget_that_cannot_be_kept_is_refused(self, kind):
+        model = {
+            "blended": self.c45(),
+            "calibrated": CalibratedClassifierCV(self.c45(), ensemble=False),
+            "neighbours": make_pipeline(
+                KNNImputer(), DecisionTreeRegressor(max_depth=2)
+            ),
+        }[kind].fit(*self.rows(0))
+        task = AnchoredTreeRegressor if kind == "neighbours" else AnchoredTreeClassifier
+        with pytest.raises(ValueError, match=r"max_churn=0.02.*no single leaf for \d"):
+            task(model, max_churn=0.02).fit(*self.rows(1))
+        X, y = self.rows(1)
+        task(model, max_churn=0).fit(X.fillna(50), y)
