@@ -154,17 +154,27 @@ def refuse_other_missing(nodes: Nodes, table: Any, places: Mapping[int, int]) ->
         if feature not in places:
             continue
         if _missing_branch(nodes, node, route, types) != route.missing:
-            known, value = (
-                ("NaN", "np.nan") if route.missing == route.nan else ("None", "None")
+            raise other_missing_error(
+                nodes.feature_names[feature],
+                types.missing_kinds(feature),
+                "nan" if route.missing == route.nan else "none",
             )
-            given = _named(types.missing_kinds(feature) - {known.lower()}) or "None"
-            raise ValueError(
-                f"Column {nodes.feature_names[feature]!r} of X has "
-                f"{given.replace('None', 'None or null')} for missing values, and the "
-                f"model takes only {known} for missing there. Pass them as {known}, in "
-                "a pandas frame: "
-                f"column.astype(object).where(column.notna(), {value})."
-            )
+
+
+def missing_kinds(table: Any, position: int) -> set[str]:
+    """Say which of "none", "nan" and "na" a column has, if the types tell."""
+    return _Types(table, list).missing_kinds(position)
+
+
+def other_missing_error(name: str, kinds: set[str], known: str) -> ValueError:
+    """Explain that a column has ``kinds`` of missing values, and not the ``known``."""
+    given = (_named(kinds - {known}) or "None").replace("None", "None or null")
+    known, value = _MISSING_KINDS[known], "np.nan" if known == "nan" else "None"
+    return ValueError(
+        f"Column {name!r} of X has {given} for missing values, and the model takes "
+        f"only {known} for missing there. Pass them as {known}, in a pandas frame: "
+        f"column.astype(object).where(column.notna(), {value})."
+    )
 
 
 def _for_rivals(nodes: Nodes, types: _Types) -> Nodes:

@@ -10,17 +10,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
+from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from sklearn_treestab import AnchoredTreeClassifier, Tree, as_tree
-from sklearn_treestab.display import change_report
+from sklearn_treestab.display import change_report, validation_report
 from sklearn_treestab.inspection import monitor_counts, monitor_segments
 from sklearn_treestab.inspection._monitor._tally import _pair_sums
 from sklearn_treestab.tree._schema import Schema
@@ -535,3 +537,90 @@ def test_a_category_that_xgboost_refuses_is_named():
         change_report(model, model, live, y)
     with pytest.raises(ValueError, match="'region' of X has the category 'West', "):
         change_report(model, model, new)
+
+
+ONE_HOT = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+
+
+class TestKindsOfMissingValues:
+    @staticmethod
+    def rows(seed, kind):
+        rng = np.random.default_rng(seed)
+        home = rng.choice(["own", "own", "rent", "blank"], PERIODS.size)
+        y = rng.random(PERIODS.size) < np.where(home == "blank", 0.9, 0.1)
+        y |= (home == "rent") & (rng.random(PERIODS.size) < 0.3)
+        blank = {"NaN": np.nan, "NA": pd.NA, "complete": "own"}.get(kind)
+        home = [blank if one == "blank" else str(one) for one in home]
+        if kind == "polars":
+            return pl.DataFrame({"home": home}), y
+        return pd.DataFrame({"home": home}, dtype=object), y
+
+    def watch(self, old, new, form, steps=None, call=monitor_segments):
+        steps = steps or [ONE_HOT]
+        learner = DecisionTreeClassifier()
+        if form == "bands":
+            learner = HistGradientBoostingClassifier(max_iter=5)
+        model = clone(make_pipeline(*steps, learner)).fit(*self.rows(0, old))
+        if form == "stored":
+            model = Tree.from_json(as_tree(model, *self.rows(0, old)).to_json())
+        reference = self.rows(2, old) if form in ("bands", "reference") else None
+        return call(model, *self.rows(1, new), periods=PERIODS, reference=reference)
+
+    FORMS = pytest.mark.parametrize("form", ["model", "stored", "reference", "bands"])
+
+    @FORMS
+    @pytest.mark.parametrize("call", [monitor_segments, validation_report])
+    @pytest.mark.parametrize(
+        ("old", "new", "message"),
+        [
+            ("NaN", "polars", "null.*only NaN"),
+            ("NaN", "None", "None.*only NaN"),
+            ("NaN", "NA", "pd.NA.*only NaN"),
+            ("polars", "NaN", "NaN.*only None"),
+        ],
+    )
+    def test_another_kind_is_named(self, old, new, message, form, call):
+        with pytest.raises(ValueError, match=f"'home' of X has.*{message}"):
+            self.watch(old, new, form, call=call)
+
+    STEPS = pytest.mark.parametrize(
+        "steps",
+        [
+            [ONE_HOT],
+            [OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)],
+            [
+                SimpleImputer(strategy="constant"),
+                ONE_HOT,
+            ],
+        ],
+    )
+
+    @FORMS
+    @STEPS
+    @pytest.mark.parametrize("kinds", [("NaN", "NaN"), ("None", "polars")])
+    def test_the_same_kind_is_calm(self, kinds, steps, form):
+        assert not self.watch(*kinds, form, steps).retrain_due
+
+    @FORMS
+    @STEPS
+    @pytest.mark.parametrize("new", ["NaN", "polars"])
+    def test_the_first_blanks_are_a_warning(self, new, steps, form):
+        alarms = self.watch("complete", new, form, steps).alarms
+        assert ("column" in alarms["kind"]) == (form in ("bands", "reference"))
+
+    @pytest.mark.parametrize("form", ["model", "stored"])
+    def test_an_imputer_needs_a_reference_to_show_that_it_met_blanks(self, form):
+        encoder = clone(ONE_HOT).set_params(categories=[["own"]])
+        steps = [SimpleImputer(strategy="most_frequent"), encoder]
+        for old in ("NaN", "complete"):
+            with pytest.warns(UserWarning, match="'home' of X has None or null"):
+                self.watch(old, "polars", form, steps)
+        with pytest.raises(ValueError, match="'home' of X has None or null"):
+            self.watch("NaN", "polars", "reference", steps)
+        alarms = self.watch("complete", "polars", "reference", steps).alarms
+        assert "column" in alarms["kind"]
+
+    def test_an_imputer_of_other_columns_hides_nothing(self):
+        columns = make_column_transformer((ONE_HOT, [0]), (SimpleImputer(), []))
+        with pytest.raises(ValueError, match="'home' of X has None or null"):
+            self.watch("NaN", "polars", "stored", [columns])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,9 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample
+from sklearn_treestab.inspection._monitor._baseline import Baseline, Sample, scores_of
 from sklearn_treestab.inspection._monitor._tally import USUAL_GROUP
+from sklearn_treestab.tree import as_tree
+from sklearn_treestab.tree._door import (
+    missing_kinds,
+    other_missing_error,
+    refuse_other_missing,
+)
+from sklearn_treestab.tree._nodes import Nodes
 from sklearn_treestab.tree._predict import category_codes
+from sklearn_treestab.tree._routes import NO_ROUTE
 from sklearn_treestab.tree._schema import (
     Schema,
     look_alikes,
@@ -25,14 +35,18 @@ from sklearn_treestab.utils._dataframes import (
     as_category,
     as_table,
     column,
+    is_frame,
     is_missing,
     missing_mask,
     numeric_column,
     read_column,
+    take_rows,
 )
 from sklearn_treestab.utils._text import format_number, objects
 
 _NAMED_CATEGORIES = 3
+#: A model without rules is asked about this many rows with a missing value.
+_TRIED_ROWS = 1000
 
 
 class Fault(NamedTuple):
@@ -121,6 +135,75 @@ def find_faults(
                 yield _out_of_range(name, values[0], values[1][~blanks[1]], alike)
         expected = np.average(blanks[1], weights=weights)
         yield Fault(name, "missing values", expected, False, np.flatnonzero(blanks[0]))
+
+
+def refuse_other_blanks(
+    model: Any, baseline: Baseline, live: Sample, reference: Sample | None
+) -> None:
+    """Refuse missing values that the model takes for other than those it knows.
+
+    Their segments would seem to have moved. Blanks in a column that had none are left
+    to be a warning.
+    """
+    schema = baseline.schema
+    samples = [live] if reference is None else [live, reference]
+    if schema is None or not all(_has_columns(one.X) for one in samples):
+        return
+    now, *then = (as_table(one.X) for one in samples)
+    own = None
+    if baseline.bands is None:
+        # The baseline's own tree has taken note of the live rows' missing values.
+        own = as_tree(model)._nodes
+    for feature in schema.usable if own is None else own.features_used:
+        if (at := _place(schema, now, feature)) is None:
+            continue
+        was = _place(schema, then[0], feature) if then else None
+        known = set() if was is None else missing_kinds(then[0], was)
+        if known and missing_kinds(now, at) <= known:
+            continue
+        if own is not None:
+            if known or _has_seen_missing(own, feature):
+                refuse_other_missing(own, now, {feature: at})
+            elif was is None and feature in own.features_with_missing:
+                try:  # an imputer does not record whether it has met any
+                    refuse_other_missing(own, now, {feature: at})
+                except ValueError as error:
+                    warnings.warn(str(error), UserWarning, stacklevel=3)
+        elif was is not None and known in ({"nan"}, {"none"}):
+            # One of the tables can hold either kind: polars and Arrow have only nulls.
+            trial = now, at, np.nan if "nan" in known else None
+            if is_frame(now) and not hasattr(now, "iloc"):
+                trial = then[0], was, None
+            if _scores_change(model, *trial):
+                kinds = missing_kinds(now, at)
+                raise other_missing_error(schema.names[feature], kinds, known.pop())
+
+
+def _has_seen_missing(nodes: Nodes, feature: int) -> bool:
+    """Say whether a tree shows that its model was fitted on a column with blanks."""
+    if nodes.recipe.is_whole and "Imputer" not in json.dumps(nodes.recipe.steps):
+        return feature in nodes.features_with_missing
+    return any(
+        nodes.feature[node] == feature
+        and nodes.missing[node] not in (NO_ROUTE, nodes.unseen[node])
+        and not groups[nodes.missing[node]]
+        for node, groups in nodes.branches.items()
+    )
+
+
+def _scores_change(model: Any, table: Any, position: int, blank: Any) -> bool:
+    """Say whether a model scores a column's missing values otherwise than ``blank``."""
+    rows = np.flatnonzero(missing_mask(column(table, position)))[:_TRIED_ROWS]
+    given, other = take_rows(table, rows), take_rows(table, rows)
+    blanks = np.full(len(rows), blank, object)
+    if hasattr(other, "iloc"):
+        other = other.copy()
+        other.isetitem(position, type(other)(blanks, other.index, dtype=object))
+    elif isinstance(other, np.ndarray):
+        other[:, position] = blanks
+    with suppress(TypeError, ValueError):  # a booster may insist on categories
+        return not np.allclose(scores_of(model, given), scores_of(model, other))
+    return False
 
 
 def _has_columns(X: Any) -> bool:

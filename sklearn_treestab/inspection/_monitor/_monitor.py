@@ -13,6 +13,7 @@ from sklearn_treestab.inspection._monitor._baseline import (
     read_reference,
     read_sample,
 )
+from sklearn_treestab.inspection._monitor._columns import refuse_other_blanks
 from sklearn_treestab.inspection._monitor._findings import Findings
 from sklearn_treestab.inspection._monitor._tally import (
     check_periods,
@@ -185,6 +186,7 @@ def monitor_segments(
     live, before = read_sample(X, y, sample_weight, groups), read_reference(reference)
     dated = check_periods(periods, n_rows(X))
     baseline = read_baseline(model, X, before)
+    refuse_other_blanks(model, baseline, live, before)
     run = Findings(baseline, tally_rows(baseline, live, dated), complete_until, alpha)
     return write_up(run, run.column_alarms(live, dated.times, before))
 

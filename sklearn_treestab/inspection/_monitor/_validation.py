@@ -14,6 +14,7 @@ from sklearn_treestab.inspection._monitor._baseline import (
     read_baseline,
     scores_of,
 )
+from sklearn_treestab.inspection._monitor._columns import refuse_other_blanks
 from sklearn_treestab.inspection._monitor._evidence import moved_at_once
 from sklearn_treestab.inspection._monitor._findings import Findings
 from sklearn_treestab.inspection._monitor._monitor import write_up
@@ -124,6 +125,7 @@ class Validation:
         dated = Periods(np.array(["these rows"]), np.zeros(count, np.intp))
         dated = check_periods(periods, count) if self.has_periods else dated
         self.baseline = baseline = read_baseline(model, live.X, reference)
+        refuse_other_blanks(model, baseline, live, reference)
         self.nodes = nodes = baseline.nodes
         assert nodes.observed is not None
         self.tally = tally = tally_rows(baseline, live, dated)
