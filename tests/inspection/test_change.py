@@ -431,3 +431,17 @@ def test_bad_input(change, message):
     arguments = dict(zip(names, (STUMP, *OLD, *SAME), strict=True))
     with pytest.raises((ValueError, TypeError), match=message):
         change_test(**arguments | change)
+
+
+def test_the_parts_of_several_classes_add_up_to_nothing():
+    rng = np.random.default_rng(0)
+    X = rng.random((1200, 3)) ** np.repeat([1, 2], 600)[:, np.newaxis]
+    y = rng.binomial(2, X[:, 0])
+    weights = np.where(y[600:] == 0, 4, 1)
+    overall = change_test(
+        TREE, X[:600], y[:600], X[600:], y[600:], sample_weight_new=weights
+    ).overall
+    parts = np.array([overall["from_inputs"], overall["from_outcome"]])
+    np.testing.assert_allclose(parts.sum(axis=1), 0, atol=1e-12)
+    np.testing.assert_allclose(parts.sum(0), overall["rate_new"] - overall["rate_old"])
+    assert (parts[:, 0] > 0.1).all()

@@ -286,6 +286,11 @@ def change_test(
     classes = np.arange(len(evidence))
     overall, swing = table(0, classes, 0 * classes), design.is_new - found.chance
     rest = unit * (design.weights * swing) @ found.errors / (design.weights @ swing**2)
+    if len(rest) > 1:
+        # Each class has its own booster, so the parts miss their sum of 0 by chance.
+        # A class bears as much of that as it has of the noise.
+        noise = design.weights @ found.errors**2
+        rest -= rest.sum() * noise / (noise.sum() or 1.0)
     overall["from_inputs"] = overall["rate_new"] - overall["rate_old"] - rest
     overall["from_outcome"] = rest
     overall["pvalue"] = overall.pop("pvalue")
