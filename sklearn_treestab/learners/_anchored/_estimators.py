@@ -25,6 +25,7 @@ from sklearn_treestab.learners._anchored._previous import (
     find_locks,
     in_columns,
     read_previous,
+    routing_missing_times,
     share_classes,
 )
 from sklearn_treestab.learners._anchored._result import (
@@ -210,6 +211,7 @@ def _fit_together(
     if is_update:
         update = Update(previous.nodes, old, grower, locked, settings, min(costs))
         for nodes, changes in map(update.result, costs):
+            nodes = routing_missing_times(nodes, rows)
             nodes = as_next_version(nodes, grower.root, old, read.nodes)
             results.append((nodes, changes))
     else:

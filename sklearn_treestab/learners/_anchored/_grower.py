@@ -24,7 +24,10 @@ from sklearn_treestab.learners._anchored._learner import (
     OWN,
     Plan,
 )
-from sklearn_treestab.learners._anchored._previous import in_columns
+from sklearn_treestab.learners._anchored._previous import (
+    in_columns,
+    routing_missing_times,
+)
 from sklearn_treestab.learners._anchored._rows import Rows
 from sklearn_treestab.learners._training import (
     as_counts,
@@ -115,7 +118,7 @@ class Grower:
             self.parts = replace(outer, target_steps=target + self.parts.target_steps)
         described = describe_transforms(self.parts.target_steps, self.live)
         self.root = replace(
-            root,
+            routing_missing_times(root, rows),
             schema=with_types(root.schema, rows.table, []),
             recipe=replace(root.recipe, target=described),
         )
@@ -459,19 +462,14 @@ class _OneHot:
         times = time_columns(rows.table)
         for feature in order:
             kind = "any" if old is None else old.schema.columns[feature].kind
+            if kind != "number":  # only times that previous read as counts are taken
+                times.pop(feature, None)
             if kind not in ("number", "category"):
                 entries, name = read_column(rows.table, feature), rows.names[feature]
                 is_text = holds_categories(entries, name) and not _is_flag(
                     rows, feature
                 )
                 kind = "category" if is_text else "number"
-            if kind == "number" and old is not None and feature in times:
-                raise TypeError(
-                    f"Column {rows.names[feature]!r} of X holds dates or durations, "
-                    "which an update cannot split. Pass the counts that previous read, "
-                    "in the same unit, to fit and to predict: .astype('int64') in "
-                    "pandas, or .to_physical() in polars."
-                )
             if kind == "number":
                 columns[feature] = NUMBER
                 sources.append((feature, -1))
@@ -486,7 +484,9 @@ class _OneHot:
         self.feature, self.code = np.array(sources).T
         self.matrix = np.empty((len(rows), len(sources)), np.float32)
         for place, (feature, code) in enumerate(sources):
-            if code < 0:
+            if code < 0 and feature in times:
+                self.matrix[:, place] = rows.numbers(feature)
+            elif code < 0:
                 with np.errstate(over="ignore"):  # the learner says what is too large
                     self.matrix[:, place] = check_numbers(
                         read_column(rows.table, feature), rows.names[feature]

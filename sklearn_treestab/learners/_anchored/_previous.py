@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from sklearn_treestab.learners._anchored._rows import Rows
-from sklearn_treestab.tree._door import for_types, refuse_other_missing
+from sklearn_treestab.tree._door import for_times, for_types, refuse_other_missing
 from sklearn_treestab.tree._export._rules import split_text
 from sklearn_treestab.tree._export._wording import worded_for
 from sklearn_treestab.tree._nodes import LEAF, Annotations, Nodes
-from sklearn_treestab.tree._predict import category_codes
+from sklearn_treestab.tree._predict import category_codes, walk
 from sklearn_treestab.tree._rates import with_rates_behind_weights
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._version import Versions
@@ -28,6 +28,7 @@ from sklearn_treestab.tree._schema import (
     refuse_misspelled,
     refuse_other_unit,
     spelled_as,
+    type_of,
 )
 from sklearn_treestab.tree._serialize._json import digest_of
 from sklearn_treestab.utils import Array
@@ -36,6 +37,7 @@ from sklearn_treestab.utils._dataframes import (
     is_missing,
     read_column,
     take_rows,
+    time_columns,
 )
 from sklearn_treestab.utils._labels import are_recoded
 from sklearn_treestab.utils._validation import ParameterError
@@ -104,12 +106,17 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
                 columns[feature] = columns[feature]._replace(kind="number")
     schema = replace(nodes.schema, columns=tuple(columns))
     places = schema.find(rows.table, rows.names)
+    times = time_columns(rows.table)
     for feature, position in places.items():
         if feature in nodes.features_used and len(rows) >= _LEAST_ROWS_OF_A_BLANK:
             _refuse_blank(rows, position)
         own = schema.columns[feature]
         if feature in nodes.features_used and own.kind == "number":
             refuse_other_unit(rows.names[position], own.dtype, rows.table, position)
+        if own.kind == "number" and (
+            position in times or feature in nodes.features_used
+        ):
+            _refuse_counts_for_times(rows, position, own.dtype, position in times)
         if known := own.categories:
             values = rows.factor(position).values
             _refuse_recoding(rows.names[position], values, known)
@@ -120,7 +127,22 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
                     "in spaces. Spell it as before, or give it a name of its own."
                 )
     refuse_other_missing(nodes, rows.table, places)
+    used = [places.get(feature) for feature in nodes.features_used]
+    if None not in used and times.keys() & used:
+        walk(nodes, rows.table)  # it refuses the times that the tree cannot route
     return replace(previous, nodes=replace(nodes, schema=schema))
+
+
+def _refuse_counts_for_times(
+    rows: Rows, position: int, known: str | None, is_time: bool
+) -> None:
+    """Refuse numbers in place of times, or the reverse: no unit ties them together."""
+    if known and ("time" in known) != is_time:
+        raise ValueError(
+            f"Column {rows.names[position]!r} of X is {type_of(rows.table, position)}, "
+            f"where previous has {known}. Pass it in that type, or the old thresholds "
+            "would lose their meaning."
+        )
 
 
 def _refuse_blank(rows: Rows, position: int) -> None:
@@ -221,7 +243,20 @@ def _as_for_rows(nodes: Nodes, rows: Rows, columns: Array) -> Nodes:
 
     with suppress(NoRouteError):  # the tree's own arrays then say where rows go
         nodes = for_types(nodes, rows.table, locate)
+    # Splits on a lost column have no times to look at.
+    is_lost = columns[nodes.feature] >= len(rows.names)
+    present = np.where(is_lost, np.nan, nodes.threshold)
+    timed = for_times(replace(nodes, threshold=present), rows.table, locate)[0]
+    nodes = replace(timed, threshold=nodes.threshold)
     return replace(nodes, routes={}, twins={}, floor=np.full(len(nodes), -np.inf))
+
+
+def routing_missing_times(nodes: Nodes, rows: Rows) -> Nodes:
+    """Have missing times take the branches that they took in the fit, in any table."""
+    on_times = np.isin(nodes.feature, list(time_columns(rows.table)))
+    splits = np.flatnonzero(on_times & ~np.isnan(nodes.threshold)).tolist()
+    routes = {at: nodes.routes_at(at)._replace(knows_times=True) for at in splits}
+    return replace(nodes, routes={**nodes.routes, **routes}) if routes else nodes
 
 
 def as_next_version(nodes: Nodes, root: Nodes, old: Nodes, previous: Nodes) -> Nodes:

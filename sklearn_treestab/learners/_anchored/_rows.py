@@ -16,7 +16,7 @@ from sklearn_treestab.learners._training import (
 from sklearn_treestab.utils import Array
 from sklearn_treestab.utils._dataframes import (
     Factor,
-    as_numbers,
+    numeric_column,
     read_column,
     take_rows,
 )
@@ -74,8 +74,8 @@ class Rows:
         if feature >= len(self.names):
             return np.full(len(self), np.nan)
         if feature not in self._numbers:
-            entries = read_column(self.table, feature)
-            self._numbers[feature] = as_numbers(entries, self.names[feature])
+            name = self.names[feature]
+            self._numbers[feature] = numeric_column(self.table, feature, name)
         return self._numbers[feature]
 
     def factor(self, feature: int) -> Factor:

@@ -217,14 +217,11 @@ def test_bad_seen_and_groups_are_refused(given, message):
 
 
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
-def test_dates_are_refused_with_a_way_out_that_works(zone):
+def test_dates_are_updated_as_they_come(zone):
     dates = pd.DataFrame({"day": pd.date_range("2024", periods=100, tz=zone)})
     target = 1.0 * (np.arange(100) >= 40)
     old = DecisionTreeRegressor(max_depth=1).fit(dates, target)
     for previous in old, as_tree(old, dates):
-        with pytest.raises(TypeError, match=r"'day' of X holds dates.*astype..int64"):
-            Regressor(previous).fit(dates, target)
-        counts = dates.astype("int64")
-        model = Regressor(previous).fit(counts, target)
-        assert model.changes_["action"].tolist() == ["kept"]
-        assert_allclose(model.predict(counts), target)
+        new = Regressor(previous).fit(dates, target)
+        assert list(new.changes_["action"]) == ["kept"]
+        np.testing.assert_array_equal(new.predict(dates), target)
