@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -426,6 +427,12 @@ class _History:
             rows.append(row | self._changes(views, weights, decision))
         return rows
 
+    @cached_property
+    def _spread(self) -> float:
+        """The weighted standard deviation of a regression's target."""
+        y = np.asarray(self.y, float).ravel()
+        return float(np.sqrt(np.cov(y, aweights=self.weights, ddof=0)))
+
     def _changes(
         self, views: list[ModelView], weights: Any, decision: Decision
     ) -> dict[str, Any]:
@@ -440,9 +447,7 @@ class _History:
             changed = a != b
             shift = get_measure("probability_distance").compute(models, pair)[0]
         else:
-            y = np.asarray(self.y, float).ravel()
-            spread = np.sqrt(np.cov(y, aweights=self.weights, ddof=0))
-            changed = abs(a - b) > VALUE_TOLERANCE * spread
+            changed = abs(a - b) > VALUE_TOLERANCE * self._spread
             shift = models.row_mean(abs(a - b))
         if decision.selects:
             changed = np.not_equal(*(decision.decide(v, weights) for v in views))

@@ -244,6 +244,16 @@ def look_alikes(new: Iterable[Any], known: Iterable[Any]) -> dict[str, Any]:
     }
 
 
+def refuse_look_alikes(name: str, values: Iterable[Any], known: Iterable[Any]) -> None:
+    """Refuse ``values`` of a column that merely respell a previous model's own."""
+    for given, own in look_alikes(values, known).items():
+        raise ValueError(
+            f"Column {name!r} of X has the category {given!r} where previous has "
+            f"{own!r}: they differ only in letter case or in spaces. Spell it as "
+            "before, or give it a name of its own."
+        )
+
+
 def refuse_misspelled(absent: Iterable[str], others: Iterable[str]) -> None:
     """Refuse needed columns that are ``absent`` if ``others`` merely respell them."""
     for given, needed in look_alikes(others, absent).items():

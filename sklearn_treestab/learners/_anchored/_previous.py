@@ -25,6 +25,7 @@ from sklearn_treestab.tree._schema import (
     Column,
     Schema,
     look_alikes,
+    refuse_look_alikes,
     refuse_misspelled,
     refuse_other_unit,
     spelled_as,
@@ -120,12 +121,7 @@ def at_the_door(previous: Previous, rows: Rows) -> Previous:
         if known := own.categories:
             values = rows.factor(position).values
             _refuse_recoding(rows.names[position], values, known)
-            for given, old in look_alikes(values, known).items():
-                raise ValueError(
-                    f"Column {rows.names[position]!r} of X has the category {given!r} "
-                    f"where previous has {old!r}: they differ only in letter case or "
-                    "in spaces. Spell it as before, or give it a name of its own."
-                )
+            refuse_look_alikes(rows.names[position], values, known)
     refuse_other_missing(nodes, rows.table, places)
     used = [places.get(feature) for feature in nodes.features_used]
     if None not in used and times.keys() & used:
@@ -314,7 +310,7 @@ def share_classes(nodes: Nodes, rows: Rows) -> Nodes:
         added = [one for one in new if one not in old]
         share = 0.5 if shares is None else shares[0, gone].sum()
         count = len(rows) if rows.groups is None else rows.groups.max() + 1
-        if gone and (1 - share) ** count < _UNLIKELY:
+        if (1 - share) ** count < _UNLIKELY:
             raise ValueError(
                 f"y lacks the class {old[gone[0]]!r} of previous and has the new class "
                 f"{added[0]!r}, so its labels seem to be recoded. Relabel y as {old}, "

@@ -6,7 +6,7 @@ such as monotone constraints, refer to columns by position.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -19,7 +19,7 @@ from sklearn_treestab.tree._read._libraries import find_reader
 from sklearn_treestab.tree._read._libraries._protocol import UnreadableTreeError
 from sklearn_treestab.tree._read._model import ModelView
 from sklearn_treestab.tree._read._version import schema_of
-from sklearn_treestab.tree._schema import look_alikes, spelled_as
+from sklearn_treestab.tree._schema import refuse_look_alikes, spelled_as
 from sklearn_treestab.utils._dataframes import column_names, read_column, select_columns
 from sklearn_treestab.utils._estimators import is_for_stopping
 from sklearn_treestab.utils._labels import as_factor
@@ -99,29 +99,34 @@ def refuse_respelled(members: Sequence[Any], X: Any) -> None:
     known: dict[str, list[Any]] = {}
     tables: dict[str, Any] = {}
     for member in members:
-        # A pipeline's schema has the categories of its encoders.
-        if (schema := schema_of(member)) and schema.named:
-            names = spelled_as(schema.names, given)
-            for name, column in zip(names, schema.columns, strict=True):
-                if column.categories and name in given:
-                    known.setdefault(name, []).extend(column.categories)
-                    tables[name] = X
-        view = ModelView(member, X)
-        # The members say themselves what else is wrong with the rows.
-        with suppress(UnreadableTreeError, ValueError, IndexError):
-            if (reader := find_reader(core := view.parts.core)) and (
-                names := column_names(rows := view.rows_after_steps) or []
-            ):
-                for at, categories in reader.categories(core, rows).items():
-                    known.setdefault(names[at], []).extend(categories)
-                    tables[names[at]] = rows
+        for name, categories, rows in _categories_of(member, X, given):
+            known.setdefault(name, []).extend(categories)
+            tables[name] = rows
     for name, rows in tables.items():
         read = read_column(rows, (column_names(rows) or []).index(name))
         values, codes, _ = as_factor(read, f"Column {name!r} of X")
         held = (values[code] for code in np.unique(codes[codes >= 0]))
-        for new, own in look_alikes(held, known[name]).items():
-            raise ValueError(
-                f"Column {name!r} of X has the category {new!r} where previous has "
-                f"{own!r}: they differ only in letter case or in spaces. Spell it as "
-                "before, or give it a name of its own."
-            )
+        refuse_look_alikes(name, held, known[name])
+
+
+def _categories_of(
+    member: Any, X: Any, given: list[str]
+) -> Iterator[tuple[str, Sequence[Any], Any]]:
+    """Yield a column's name, the categories known for it, and the rows that hold it.
+
+    Encoders know columns of ``X``, and a booster those that the steps hand it.
+    """
+    if (schema := schema_of(member)) and schema.named:
+        names = spelled_as(schema.names, given)
+        for name, column in zip(names, schema.columns, strict=True):
+            if column.categories and name in given:
+                yield name, column.categories, X
+    view = ModelView(member, X)
+    if (reader := find_reader(view.parts.core)) is None:
+        return
+    # The members say themselves what else is wrong with the rows.
+    with suppress(UnreadableTreeError, ValueError, IndexError):
+        rows = view.rows_after_steps
+        if names := column_names(rows) or []:
+            for at, categories in reader.categories(view.parts.core, rows).items():
+                yield names[at], categories, rows
